@@ -1,0 +1,183 @@
+// Package store keeps one workspace's history on disk: hashed objects in
+// append-only packs, and a journal of records that refer to them. It does not
+// know what either means.
+//
+// Its invariants, from which docs/store.md derives the order of writes:
+//
+//   - An object is durable before a journal record refers to it.
+//   - An object is removed only after no journal record does.
+//   - Content is checked against its hash whenever it is read.
+//   - The index is a cache: the packs alone can rebuild it.
+package store
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+// Format is the version of the on-disk layout that this package writes.
+const Format = 1
+
+const (
+	formatFile    = "format"
+	formatLine    = "belay store %d\n"
+	workspaceFile = "workspace"
+	lockFile      = "lock"
+	journalFile   = "journal"
+	indexFile     = "index"
+	packsDir      = "packs"
+)
+
+// ErrNoStore means that belay has never saved this workspace.
+var ErrNoStore = errors.New("no history")
+
+// A Hash is the SHA-256 of an object's content.
+type Hash [sha256.Size]byte
+
+// Sum returns the hash under which data is stored.
+func Sum(data []byte) Hash { return sha256.Sum256(data) }
+
+func (h Hash) String() string { return hex.EncodeToString(h[:]) }
+
+// A Store is an open history. Get may be called at any time. Everything that
+// writes, and Has, needs the lock; Put, Has and Get are safe for concurrent use.
+type Store struct {
+	dir     string
+	reserve string
+	lock    *os.File
+	journal journal
+
+	// sinceSync counts the bytes put since the last Sync, to choose a codec.
+	sinceSync atomic.Int64
+
+	mu         sync.RWMutex
+	locked     bool
+	emergency  bool
+	objects    *objects // nil until first needed
+	generation uint64
+	epoch      uint64
+}
+
+// Dir returns the folder under state that holds the history of workspace.
+func Dir(state, workspace string) string {
+	name := strings.Map(func(r rune) rune {
+		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' {
+			return r
+		}
+		return '_'
+	}, filepath.Base(workspace))
+	return filepath.Join(state, "workspaces", fmt.Sprintf("%.32s-%.20s", name, Sum([]byte(workspace))))
+}
+
+// Exists reports whether workspace has a history under state.
+func Exists(state, workspace string) bool {
+	_, err := os.Stat(Dir(state, workspace))
+	return err == nil
+}
+
+// Open opens the history of workspace, or returns ErrNoStore.
+func Open(state, workspace string) (*Store, error) {
+	dir := Dir(state, workspace)
+	if err := checkFormat(dir); err != nil {
+		return nil, err
+	}
+	lock, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, fmt.Errorf("open the history: %w", err)
+	}
+	return &Store{
+		dir:     dir,
+		reserve: filepath.Join(state, "reserve"),
+		lock:    lock,
+		journal: journal{path: filepath.Join(dir, journalFile)},
+	}, nil
+}
+
+// Create opens the history of workspace, and first makes it if there is none.
+func Create(state, workspace string) (*Store, error) {
+	s, err := Open(state, workspace)
+	if !errors.Is(err, ErrNoStore) {
+		return s, err
+	}
+	if err := create(state, workspace); err != nil {
+		return nil, fmt.Errorf("create the history in %s: %w; XDG_STATE_HOME chooses another place", state, err)
+	}
+	return Open(state, workspace)
+}
+
+func checkFormat(dir string) error {
+	data, err := os.ReadFile(filepath.Join(dir, formatFile))
+	if err != nil {
+		if _, statErr := os.Stat(dir); errors.Is(statErr, fs.ErrNotExist) {
+			return ErrNoStore
+		}
+		// Another process may have put the folder in place since the read.
+		if data, err = os.ReadFile(filepath.Join(dir, formatFile)); err != nil {
+			return fmt.Errorf("read the history's format version: %w", err)
+		}
+	}
+	var version int
+	if _, err := fmt.Sscanf(string(data), formatLine, &version); err != nil || version < 1 {
+		return fmt.Errorf("%s is damaged: it should hold the line %q",
+			filepath.Join(dir, formatFile), strings.TrimSpace(fmt.Sprintf(formatLine, Format)))
+	}
+	if version > Format {
+		return fmt.Errorf("the history in %s has format %d and this belay reads up to %d; install a newer belay", dir, version, Format)
+	}
+	return nil
+}
+
+// create builds the store under another name, so that it exists whole or not
+// at all.
+func create(state, workspace string) error {
+	dir := Dir(state, workspace)
+	parent := filepath.Dir(dir)
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return err
+	}
+	if err := os.Chmod(state, 0o700); err != nil {
+		return err
+	}
+	tmp, err := os.MkdirTemp(parent, ".new-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(tmp) }()
+	if err := os.Mkdir(filepath.Join(tmp, packsDir), 0o700); err != nil {
+		return err
+	}
+	for name, text := range map[string]string{
+		formatFile:    fmt.Sprintf(formatLine, Format),
+		workspaceFile: workspace + "\n",
+		journalFile:   "",
+	} {
+		if err := replaceFile(filepath.Join(tmp, name), []byte(text)); err != nil {
+			return err
+		}
+	}
+	if err := os.Rename(tmp, dir); err != nil && !Exists(state, workspace) {
+		return err
+	}
+	return errors.Join(syncDir(parent), syncDir(state), syncDir(filepath.Dir(state)))
+}
+
+// Path returns the place for a file that lives beside the store and is not
+// part of it, such as a cache or a socket.
+func (s *Store) Path(name string) string { return filepath.Join(s.dir, name) }
+
+// Close releases the store and every lock held through it.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unload()
+	s.journal.close()
+	return s.lock.Close()
+}

@@ -1,0 +1,301 @@
+package tree
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/belay-sh/belay/internal/store"
+)
+
+// A pass is one scan in progress. Each node is touched by one goroutine.
+type pass struct {
+	*Scanner
+	pool     *pool
+	progress *Progress
+	quick    bool // leave rebuildable folders alone
+	thorough bool // look at every name, not only the marked ones
+	// unmapped holds files that were seen open and not mapped.
+	unmapped map[string]bool
+
+	largest  int64 // under a budget, the largest file to save
+	budget   atomic.Int64
+	read     atomic.Int64
+	deferred atomic.Bool
+	failed   atomic.Bool
+
+	mu       sync.Mutex
+	err      error
+	busy     []string
+	newLinks map[uint64]bool
+}
+
+func newPass(s *Scanner, opts Options) *pass {
+	p := &pass{Scanner: s, pool: newPool(), progress: opts.Progress, quick: opts.Quick}
+	if opts.Budget > 0 {
+		p.largest = opts.Budget/8 + 1
+		p.budget.Store(opts.Budget)
+	}
+	return p
+}
+
+// A scope is what a folder passes down to its entries.
+type scope struct {
+	folder   *folder
+	path     string
+	depth    int
+	dev      uint64
+	local    bool
+	inGit    bool
+	thorough bool
+	within   *rebuildable
+}
+
+// pathOf returns the path of an entry of the scope's folder.
+func (sc *scope) pathOf(n *node) string { return Join(sc.path, n.Name) }
+
+func (p *pass) run() {
+	p.examine(&scope{thorough: p.thorough}, absolute(p.path), &p.root, markLook, nil)
+}
+
+func (p *pass) fail(path string, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.err == nil {
+		p.err = fmt.Errorf("save %q: %w", filepath.Join(p.path, path), err)
+	}
+	p.failed.Store(true)
+}
+
+// examine brings n up to date with the file at its place. Slow work goes to b.
+func (p *pass) examine(sc *scope, at place, n *node, m mark, b *batch) {
+	st, err := at.stat()
+	if b != nil && err == nil && (st.kind == Dir || st.size > maxChunk && !n.matches(&st)) {
+		st := st // only slow work pays for a status on the heap
+		b.do(func() { p.settle(sc, at, n, m, &st, nil) })
+		return
+	}
+	p.settle(sc, at, n, m, &st, err)
+}
+
+// settle is examine given the first status, and looks again for as long as the
+// name is being replaced under it.
+func (p *pass) settle(sc *scope, at place, n *node, m mark, st *status, err error) {
+	for attempt := 0; ; attempt++ {
+		switch {
+		case isGone(err):
+			p.replace(n, node{})
+			return
+		case p.excluded(sc, n, err != nil || st.kind == Dir):
+			p.omit(n, Excluded)
+			return
+		case err == nil:
+			err = p.save(sc, at, n, m, st)
+		}
+		switch {
+		case err == nil:
+			return
+		case isDenied(err) && !errors.As(err, new(storeError)):
+			p.omit(n, Unreadable)
+			return
+		case !isRace(err) || errors.As(err, new(storeError)) || attempt == 100:
+			p.fail(sc.pathOf(n), err)
+			return
+		}
+		time.Sleep(time.Duration(attempt) * 100 * time.Microsecond)
+		m |= markReplaced
+		*st, err = at.stat()
+	}
+}
+
+// A storeError keeps a fault of the store from being taken for one of the file.
+type storeError struct{ error }
+
+func (e storeError) Unwrap() error { return e.error }
+
+func (p *pass) put(data []byte) (store.Hash, error) {
+	h, err := p.trees.store.Put(data)
+	if err != nil {
+		return h, storeError{err}
+	}
+	return h, nil
+}
+
+func (p *pass) excluded(sc *scope, n *node, isDir bool) bool {
+	if p.rules.Exclude == nil || sc.folder == nil || sc.inGit || n.Name == SharedGit {
+		return false
+	}
+	excluded, _ := p.rules.Exclude.Match(sc.pathOf(n), isDir)
+	return excluded
+}
+
+// replace gives n new content under its old name.
+func (p *pass) replace(n *node, with node) {
+	if n.dir != nil && n.dir != with.dir && p.watcher != nil {
+		p.watcher.release(n.dir)
+	}
+	with.Name = n.Name
+	*n = with
+}
+
+func (p *pass) omit(n *node, why Reason) {
+	p.replace(n, node{Entry: Entry{Kind: Omitted, Why: why}, restless: why == NoSpace})
+}
+
+func (p *pass) save(sc *scope, at place, n *node, m mark, st *status) (err error) {
+	e := st.entry(n.Name)
+	switch st.kind {
+	case File:
+		return p.saveFile(sc, at, n, m, st)
+	case Dir:
+		return p.saveDir(sc, at, n, m, st)
+	case Symlink:
+		if e.Target, err = at.readlink(); err != nil {
+			return err
+		}
+	case Omitted:
+		e = Entry{Kind: Omitted, Why: Special}
+	}
+	p.replace(n, node{Entry: e})
+	return nil
+}
+
+func (p *pass) saveDir(sc *scope, at place, n *node, m mark, st *status) error {
+	if sc.depth > maxDepth {
+		p.omit(n, TooDeep)
+		return nil
+	}
+	h, err := at.openAs(st, 0o500)
+	if err != nil {
+		return err
+	}
+	defer h.close()
+	inner := &scope{
+		folder: n.dir, path: sc.pathOf(n), depth: sc.depth + 1, dev: h.dev, local: sc.local,
+		inGit: sc.inGit || isGitName(n.Name), within: sc.within,
+		thorough: sc.thorough || m&markReplaced != 0 || n.dir == nil || n.ino != h.ino ||
+			// Another mode or owner changes what can be read beneath it.
+			!n.SameAccess(h.entry("")),
+	}
+	if sc.folder == nil || h.dev != sc.dev {
+		inner.local = h.isLocal()
+	}
+	rebuildable := sc.folder != nil && !inner.inGit && sc.within == nil && p.isRebuildable(sc, &h, n)
+	if rebuildable && p.quick {
+		if !n.Rebuildable && n.Why != LargeRebuildable {
+			p.replace(n, node{})
+			p.deferred.Store(true)
+		}
+		return nil
+	}
+	if rebuildable {
+		inner.within = newRebuildable(h.fd, p.rules.MaxRebuildableSize)
+	}
+	if inner.folder == nil {
+		inner.folder = &folder{parent: sc.folder, name: n.Name}
+		p.replace(n, node{Entry: Entry{Kind: Dir}, dir: inner.folder})
+	}
+	e := h.entry(n.Name)
+	e.Ref, e.Rebuildable = n.Ref, rebuildable
+	if n.Name == SharedGit {
+		e.Target = at.name
+	}
+	if err := p.saveEntries(inner, &h, &e); err != nil {
+		return err
+	}
+	if rebuildable && inner.within.tooLarge.Load() {
+		p.omit(n, LargeRebuildable)
+		return nil
+	}
+	p.replace(n, node{Entry: e, ino: h.ino, dir: inner.folder})
+	return nil
+}
+
+// saveEntries updates the nodes of a folder, and stores it as e.Ref.
+func (p *pass) saveEntries(sc *scope, h *handle, e *Entry) (err error) {
+	f := sc.folder
+	marks, listed := f.marks, sc.thorough || f.watch == 0
+	f.marks = nil
+	if !listed && len(marks) == 0 {
+		return nil
+	}
+	var names []string
+	if listed {
+		// The watch comes before the listing, so nothing falls between them.
+		if p.watcher != nil {
+			p.watcher.add(f, h.fd, sc.local && sc.within == nil)
+		}
+		if names, err = h.names(); err != nil {
+			return err
+		}
+		if f.parent == nil && p.rules.SharedGit != "" {
+			names = append(names, SharedGit)
+		}
+	} else {
+		names = slices.Collect(maps.Keys(marks))
+	}
+	f.admit(names)
+	p.examineEntries(sc, h, marks, listed)
+	f.children = slices.DeleteFunc(f.children, func(n node) bool { return !n.Exists() })
+	if p.stopped(sc) {
+		return nil
+	}
+	f.sum()
+	p.markRestless(sc)
+	e.Ref, err = putFolder(p.put, len(f.children), func(i int) *Entry { return &f.children[i].Entry })
+	return err
+}
+
+func (p *pass) stopped(sc *scope) bool {
+	return p.failed.Load() || sc.within != nil && sc.within.tooLarge.Load()
+}
+
+func (p *pass) examineEntries(sc *scope, h *handle, marks map[string]mark, all bool) {
+	f := sc.folder
+	var first *node
+	if !p.scanned {
+		// Its rules decide how the folders beside it are treated.
+		if first = f.child(".gitignore"); first != nil {
+			p.examine(sc, place{h.fd, first.Name}, first, marks[first.Name], nil)
+			f.ignoreFile, f.ignore = first.Entry, nil
+		}
+	}
+	var b *batch
+	if all || len(marks) > 1 {
+		b = &batch{pool: p.pool}
+		defer b.wait()
+	}
+	for i := 0; i < len(f.children) && !p.stopped(sc); i++ {
+		n := &f.children[i]
+		m := marks[n.Name]
+		switch {
+		case n == first || m == 0 && !all:
+		case n.Name == SharedGit:
+			p.examine(sc, absolute(p.rules.SharedGit), n, m, b)
+		default:
+			p.examine(sc, place{h.fd, n.Name}, n, m, b)
+		}
+	}
+	if all {
+		p.progress.add(int64(len(f.children)), 0)
+	}
+}
+
+// markRestless flags for the next scan whatever could change without an event.
+func (p *pass) markRestless(sc *scope) {
+	if p.watcher == nil || sc.within != nil {
+		return
+	}
+	f := sc.folder
+	for i := range f.children {
+		n := &f.children[i]
+		if n.restless || n.dir != nil && !n.Rebuildable && (n.dir.watch == 0 || len(n.dir.marks) > 0) {
+			f.markHere(n.Name, markLook)
+		}
+	}
+}

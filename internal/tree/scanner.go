@@ -1,0 +1,183 @@
+package tree
+
+import (
+	"fmt"
+
+	"github.com/belay-sh/belay/internal/ignore"
+)
+
+// Rules say what a Scanner leaves out. They are fixed for its life.
+type Rules struct {
+	Exclude *ignore.List
+	// A limit of 0 is none.
+	MaxFileSize, MaxRebuildableSize int64
+	// SharedGit is the git folder outside the workspace to save with it.
+	SharedGit string
+}
+
+// A Scanner saves a folder again and again, reading only what has changed. It
+// is not safe for concurrent use, and needs the store's lock while it scans.
+type Scanner struct {
+	trees *Trees
+	path  string
+	rules Rules
+	cache string
+
+	root       node
+	scanned    bool   // a scan has succeeded, and fixed the ignore rules
+	trusted    bool   // the last scan succeeded
+	generation uint64 // of the store at the last scan
+	// rebuildable holds the paths that the first scan found to be so.
+	rebuildable map[string]bool
+	// deferred is set while a new rebuildable folder awaits a full scan.
+	deferred bool
+	// unsaved estimates, in bytes, the reading that the cache file would not
+	// spare the next process.
+	unsaved int64
+
+	watcher *watcher
+	writers *writers
+}
+
+// NewScanner returns a Scanner for the folder at path, which remembers between
+// processes in the file cache. An empty cache names no file.
+func NewScanner(trees *Trees, path string, rules Rules, cache string) *Scanner {
+	s := &Scanner{trees: trees, path: path, rules: rules, cache: cache, rebuildable: map[string]bool{}}
+	s.root = loadCache(cache)
+	return s
+}
+
+// Size returns how many entries the Scanner knows of.
+func (s *Scanner) Size() int {
+	if s.root.dir == nil {
+		return 0
+	}
+	return s.root.dir.count
+}
+
+// Options vary one scan.
+type Options struct {
+	// Quick goes by the watcher's events if there is one, and leaves
+	// rebuildable folders as the last full scan saw them.
+	Quick bool
+	// Budget, if not 0, is about how much new content may be stored. Files
+	// that do not fit, the large ones first, are omitted.
+	Budget   int64
+	Progress *Progress
+}
+
+// A Result is a finished scan.
+type Result struct {
+	// Root is Absent if the folder is gone.
+	Root Entry
+	// Stale is set if there are rebuildable folders that were not looked at.
+	Stale bool
+	// Busy lists the files that were being written while they were read.
+	Busy []string
+}
+
+// Scan stores the folder's present state. The objects are not yet durable.
+func (s *Scanner) Scan(opts Options) (Result, error) {
+	generation, err := s.trees.store.Generation()
+	if err != nil {
+		return Result{}, err
+	}
+	p := newPass(s, opts)
+	if !s.trusted || generation != s.generation {
+		p.quick = false
+	}
+	p.thorough = !p.quick
+	if s.watcher == nil || !s.watcher.markFolders() {
+		p.thorough = true
+	} else if s.root.dir != nil {
+		p.unmapped = s.writers.mark(s.root.dir)
+	}
+	s.trusted = false
+	p.run()
+	if p.err == nil && !p.thorough && s.markOtherLinks(p.newLinks) {
+		p.run()
+	}
+	if s.watcher != nil {
+		s.watcher.removeUnused()
+	}
+	if p.err != nil {
+		return Result{}, p.err
+	}
+	if s.root.Exists() && !s.root.IsDir() {
+		return Result{}, fmt.Errorf("%s is not a folder that this user can read", s.path)
+	}
+	s.scanned, s.trusted, s.generation = true, true, generation
+	s.unsaved += p.read.Load()
+	s.deferred = p.quick && (s.deferred || p.deferred.Load())
+	stale := p.quick && (s.deferred || s.root.dir != nil && s.root.dir.rebuildable > 0)
+	return Result{Root: s.root.Entry, Stale: stale, Busy: p.busy}, nil
+}
+
+// markOtherLinks flags the other names of files that have just gained a hard
+// link, which raises no event for them. It reports whether there are any.
+func (s *Scanner) markOtherLinks(inodes map[uint64]bool) (found bool) {
+	if len(inodes) == 0 || s.root.dir == nil {
+		return false
+	}
+	s.root.dir.each(func(in *folder, n *node) bool {
+		if n.Kind == File && n.Link == 0 && inodes[n.ino] {
+			in.mark(n.Name, markWritten)
+			found = true
+		}
+		return !n.Rebuildable
+	})
+	return found
+}
+
+// An Omission is something that the tree does not hold.
+type Omission struct {
+	Path string
+	Why  Reason
+}
+
+// Omissions lists what the last scan left out.
+func (s *Scanner) Omissions() (list []Omission) {
+	if s.root.dir == nil || s.root.dir.omitted == 0 {
+		return nil
+	}
+	s.root.dir.each(func(in *folder, n *node) bool {
+		if n.Kind == Omitted {
+			list = append(list, Omission{Join(in.path(), n.Name), n.Why})
+		}
+		return n.dir != nil && n.dir.omitted > 0
+	})
+	return list
+}
+
+// Watch makes later scans follow events, so that a quick one costs what has
+// changed. The next scan still reads every status. It uses at most limit
+// watches, or the default share of this user's if limit is 0; folders past that
+// are scanned each time, and so is everything if no watcher can be had.
+func (s *Scanner) Watch(limit int) {
+	if s.watcher == nil {
+		s.watcher = newWatcher(limit)
+	}
+	if s.writers == nil {
+		s.writers = newWriters(s.path)
+	}
+}
+
+// Watching reports whether a watcher is at work.
+func (s *Scanner) Watching() bool { return s.watcher != nil }
+
+// Follow names a process whose PID namespace holds the likeliest writers.
+func (s *Scanner) Follow(pid int) {
+	if s.writers == nil {
+		s.writers = newWriters(s.path)
+	}
+	s.writers.follow(pid)
+}
+
+// StopWatching ends the watcher. The kernel takes tens of milliseconds to free
+// one, so that goes on in the background.
+func (s *Scanner) StopWatching() {
+	if s.watcher != nil {
+		go s.watcher.close()
+		s.watcher = nil
+	}
+}

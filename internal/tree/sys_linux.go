@@ -1,0 +1,256 @@
+package tree
+
+import (
+	"errors"
+	"io"
+	"math"
+	"os"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// status is the part of stat(2) that a tree needs.
+type status struct {
+	size, mtime, ctime int64
+	dev, ino           uint64
+	uid, gid           uint32
+	perm               uint16
+	kind               Kind // Omitted for sockets and devices
+	linked             bool
+}
+
+func nanos(t unix.Timespec) int64 {
+	const limit = math.MaxInt64/1_000_000_000 - 1
+	return min(max(t.Sec, -limit), limit)*1_000_000_000 + t.Nsec
+}
+
+func toStatus(st *unix.Stat_t) status {
+	s := status{
+		size: st.Size, mtime: nanos(st.Mtim), ctime: nanos(st.Ctim), dev: st.Dev, ino: st.Ino,
+		uid: st.Uid, gid: st.Gid, perm: uint16(st.Mode & 0o7777), kind: Omitted,
+	}
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		s.kind, s.linked = File, st.Nlink > 1
+	case unix.S_IFDIR:
+		s.kind = Dir
+	case unix.S_IFLNK:
+		s.kind, s.perm = Symlink, 0o777
+	case unix.S_IFIFO:
+		s.kind = FIFO
+	}
+	return s
+}
+
+// entry returns what the status says of an entry: all but its content.
+func (s *status) entry(name string) Entry {
+	e := Entry{Name: name, Kind: s.kind, Perm: s.perm, UID: s.uid, GID: s.gid, ModTime: s.mtime}
+	if s.kind == File {
+		e.Size = s.size
+	}
+	if s.linked {
+		e.Link = s.ino
+	}
+	return e
+}
+
+// again repeats a call that a signal interrupted, as happens on network and
+// FUSE file systems.
+func again(call func() error) error {
+	for {
+		if err := call(); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+// A place is a name in an open folder.
+type place struct {
+	dir  int
+	name string
+}
+
+func absolute(path string) place { return place{unix.AT_FDCWD, path} }
+
+func (p place) stat() (status, error) {
+	var st unix.Stat_t
+	err := again(func() error { return unix.Fstatat(p.dir, p.name, &st, unix.AT_SYMLINK_NOFOLLOW) })
+	return toStatus(&st), err
+}
+
+func (p place) open(flags int, perm uint32) (fd int, err error) {
+	err = again(func() (err error) {
+		fd, err = unix.Openat(p.dir, p.name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, perm)
+		return err
+	})
+	return fd, err
+}
+
+func (p place) readlink() (string, error) {
+	buf := make([]byte, unix.PathMax+1)
+	n, err := unix.Readlinkat(p.dir, p.name, buf)
+	return string(buf[:max(n, 0)]), err
+}
+
+func fstat(fd int) (status, error) {
+	var st unix.Stat_t
+	err := again(func() error { return unix.Fstat(fd, &st) })
+	return toStatus(&st), err
+}
+
+func closeFD(fd int) { _ = unix.Close(fd) }
+
+// fdPath names the very file that fd refers to, for calls that take only paths.
+func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+var selfUID = sync.OnceValue(func() uint32 { return uint32(os.Geteuid()) })
+
+// errChanged means that a path is no longer what it was a moment ago.
+var errChanged = errors.New("it changed while belay was working on it")
+
+func isGone(err error) bool { return errors.Is(err, unix.ENOENT) }
+
+func isDenied(err error) bool { return errors.Is(err, unix.EACCES) || errors.Is(err, unix.EPERM) }
+
+// isRace reports an error that comes from another process replacing the path.
+func isRace(err error) bool {
+	for _, race := range []error{errChanged, unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.ENXIO, unix.EINVAL, unix.EAGAIN} {
+		if errors.Is(err, race) {
+			return true
+		}
+	}
+	return false
+}
+
+// A handle is an open file or folder.
+type handle struct {
+	fd int
+	status
+	// lent is the permission that was added in order to use it.
+	lent uint16
+}
+
+// openAs opens what st describes, for reading. If this user owns it and has
+// taken the permission need away from themselves, it is lent until close: a
+// chmod must not put a file beyond undo.
+func (p place) openAs(st *status, need uint16) (h handle, err error) {
+	flags := unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY
+	if st.kind == Dir {
+		flags |= unix.O_DIRECTORY
+	}
+	if st.uid == selfUID() {
+		flags |= unix.O_NOATIME
+		if st.perm&need != need && st.uid != 0 {
+			return p.borrow(st.kind, need, flags)
+		}
+	}
+	if h.fd, err = p.open(flags, 0); err != nil {
+		return h, err
+	}
+	if h.status, err = fstat(h.fd); err == nil && h.kind != st.kind {
+		err = errChanged
+	}
+	if err != nil {
+		closeFD(h.fd)
+	}
+	return h, err
+}
+
+func (p place) borrow(kind Kind, need uint16, flags int) (h handle, err error) {
+	pin, err := p.open(unix.O_PATH, 0)
+	if err != nil {
+		return h, err
+	}
+	defer closeFD(pin)
+	if h.status, err = fstat(pin); err != nil {
+		return h, err
+	} else if h.kind != kind {
+		return h, errChanged
+	}
+	if unix.Chmod(fdPath(pin), uint32(h.perm|need)) != nil {
+		return h, unix.EACCES
+	}
+	h.lent = need &^ h.perm
+	if h.fd, err = unix.Open(fdPath(pin), flags|unix.O_CLOEXEC, 0); err != nil {
+		h.giveBack(pin)
+	} else if kind == File {
+		// A descriptor keeps its access, so a file's loan can end at once.
+		h.giveBack(pin)
+	}
+	return h, err
+}
+
+// giveBack ends a loan, unless someone has set another mode meanwhile.
+func (h *handle) giveBack(fd int) {
+	if h.lent == 0 {
+		return
+	}
+	if now, err := fstat(fd); err == nil && now.perm == h.perm|h.lent {
+		_ = unix.Chmod(fdPath(fd), uint32(h.perm))
+	}
+	h.lent = 0
+}
+
+func (h *handle) close() {
+	h.giveBack(h.fd)
+	closeFD(h.fd)
+}
+
+// Read makes a handle an io.Reader without the cost of an os.File.
+func (h *handle) Read(b []byte) (n int, err error) {
+	err = again(func() (err error) {
+		n, err = unix.Read(h.fd, b)
+		return err
+	})
+	if n == 0 && err == nil && len(b) > 0 {
+		return 0, io.EOF
+	}
+	return max(n, 0), err
+}
+
+var direntBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// names lists a folder that has not been read from yet.
+func (h *handle) names() (names []string, err error) {
+	buf := direntBuffers.Get().(*[32 << 10]byte)
+	defer direntBuffers.Put(buf)
+	for {
+		var n int
+		if err := again(func() (err error) {
+			n, err = unix.Getdents(h.fd, buf[:])
+			return err
+		}); err != nil || n == 0 {
+			return names, err
+		}
+		_, _, names = unix.ParseDirent(buf[:n], -1, names)
+	}
+}
+
+// hasWriter reports whether any process has the file open or mapped for
+// writing: the kernel grants a read lease only if none has. Such a file can
+// change with neither an event nor a new ctime.
+func (h *handle) hasWriter() bool {
+	_, err := unix.FcntlInt(uintptr(h.fd), unix.F_SETLEASE, unix.F_RDLCK)
+	if err == nil {
+		_, _ = unix.FcntlInt(uintptr(h.fd), unix.F_SETLEASE, unix.F_UNLCK)
+	}
+	return errors.Is(err, unix.EAGAIN)
+}
+
+// isLocal reports whether every change to this file system goes through this
+// kernel, which events and leases depend on.
+func (h *handle) isLocal() bool {
+	const zfs, bcachefs, ntfs3 = 0x2fc12fc1, 0xca451a4e, 0x7366746e
+	var st unix.Statfs_t
+	if unix.Fstatfs(h.fd, &st) != nil {
+		return false
+	}
+	switch uint32(st.Type) {
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC, unix.F2FS_SUPER_MAGIC,
+		unix.OVERLAYFS_SUPER_MAGIC, unix.ECRYPTFS_SUPER_MAGIC, unix.MSDOS_SUPER_MAGIC, unix.EXFAT_SUPER_MAGIC, zfs, bcachefs, ntfs3:
+		return true
+	}
+	return false
+}

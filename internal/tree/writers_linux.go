@@ -1,0 +1,165 @@
+package tree
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// writers finds the files that can change without an event. A write through a
+// shared mapping raises none until the mapping and its descriptor are both
+// gone, so until then only /proc tells of it.
+//
+// Caged processes, new ones, and those seen to work in the workspace are
+// inspected at every scan. This user's others take turns, since a desktop has
+// hundreds and a browser's mappings alone take milliseconds to list.
+type writers struct {
+	root      string
+	cage      string // the cage's PID namespace, as its link in /proc reads
+	skip      []string
+	processes map[string]*process
+	turn      int
+	buf       bytes.Buffer
+}
+
+type process struct {
+	pid       string
+	foreign   bool // another user's, or the kernel's
+	involved  bool
+	seen      int // the last turn at which it was alive
+	inspected int // the last turn at which it was inspected
+}
+
+const (
+	minBystanders   = 2
+	bystanderBudget = 200 * time.Microsecond
+)
+
+func newWriters(root string) *writers {
+	return &writers{root: root, processes: map[string]*process{}, skip: []string{strconv.Itoa(os.Getpid())}}
+}
+
+// follow takes the cage's init, which itself opens nothing in the workspace.
+func (w *writers) follow(pid int) {
+	init := strconv.Itoa(pid)
+	w.cage, _ = os.Readlink("/proc/" + init + "/ns/pid")
+	w.skip = append(w.skip, init)
+}
+
+// mark flags the files that are open or mapped, and returns those that are
+// only open.
+func (w *writers) mark(root *folder) (unmapped map[string]bool) {
+	found := map[string]mark{}
+	var bystanders []*process
+	for _, p := range w.list() {
+		if p.involved || p.inspected == 0 {
+			w.inspect(p, found)
+		} else {
+			bystanders = append(bystanders, p)
+		}
+	}
+	slices.SortFunc(bystanders, func(a, b *process) int { return a.inspected - b.inspected })
+	start := time.Now()
+	for i := 0; i < len(bystanders) && (i < minBystanders || time.Since(start) < bystanderBudget); i++ {
+		w.inspect(bystanders[i], found)
+	}
+	unmapped = map[string]bool{}
+	for path, m := range found {
+		root.markPath(path, m)
+		unmapped[path] = m == markLook
+	}
+	return unmapped
+}
+
+// list returns the processes that this user can look into.
+func (w *writers) list() (list []*process) {
+	w.turn++
+	for _, pid := range readNames(absolute("/proc")) {
+		if pid[0] > '9' || slices.Contains(w.skip, pid) {
+			continue
+		}
+		p := w.processes[pid]
+		if p == nil {
+			p = &process{pid: pid}
+			w.processes[pid] = p
+		}
+		p.seen = w.turn
+		if !p.foreign {
+			list = append(list, p)
+		}
+	}
+	for pid, p := range w.processes {
+		if p.seen != w.turn {
+			delete(w.processes, pid)
+		}
+	}
+	return list
+}
+
+func readNames(at place) []string {
+	fd, err := at.open(unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil
+	}
+	h := handle{fd: fd}
+	defer h.close()
+	names, _ := h.names()
+	return names
+}
+
+func (w *writers) inspect(p *process, found map[string]mark) {
+	first := p.inspected == 0
+	p.inspected = w.turn
+	dir, err := absolute("/proc/"+p.pid).open(unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return
+	}
+	defer closeFD(dir)
+	if first {
+		if _, err := (place{dir, "exe"}).readlink(); err != nil {
+			p.foreign = true
+			return
+		}
+		namespace, _ := place{dir, "ns/pid"}.readlink()
+		cwd, _ := place{dir, "cwd"}.readlink()
+		p.involved = namespace != "" && namespace == w.cage || Within(cwd, w.root)
+	}
+	note := func(path string, m mark) {
+		if len(path) > len(w.root) && Within(path, w.root) {
+			found[path[len(w.root)+1:]] |= m
+			p.involved = true
+		}
+	}
+	for _, fd := range readNames(place{dir, "fd"}) {
+		target, _ := place{dir, "fd/" + fd}.readlink()
+		note(target, markLook)
+	}
+	for line := range bytes.Lines(w.read(place{dir, "maps"})) {
+		// address permissions offset device inode path
+		_, rest, _ := bytes.Cut(line, []byte(" "))
+		if len(rest) < 4 || rest[1] != 'w' || rest[3] != 's' {
+			continue
+		}
+		if i := bytes.IndexByte(rest, '/'); i >= 0 {
+			note(strings.ReplaceAll(strings.TrimSuffix(string(rest[i:]), "\n"), `\012`, "\n"), markWritten)
+		}
+	}
+}
+
+func (w *writers) read(at place) []byte {
+	fd, err := at.open(unix.O_RDONLY, 0)
+	if err != nil {
+		return nil
+	}
+	h := handle{fd: fd}
+	defer h.close()
+	w.buf.Reset()
+	_, _ = io.Copy(&w.buf, &h)
+	return w.buf.Bytes()
+}
