@@ -1,7 +1,6 @@
 package ignore
 
 import (
-	"errors"
 	"slices"
 	"strings"
 )
@@ -32,16 +31,16 @@ func (t token) takes(c byte) bool {
 	return t.literal == c
 }
 
-func parseSegments(text string) ([]segment, error) {
+func parseSegments(text string) ([]segment, *Flaw) {
 	var segments []segment
 	for {
-		tokens, rest, err := parseName(text)
-		if err != nil {
-			return nil, err
+		tokens, rest, flaw := parseName(text)
+		if flaw != nil {
+			return nil, flaw
 		}
 		s := newSegment(tokens)
 		if len(s.tokens) == 0 && (s.prefix == "" || s.prefix == "." || s.prefix == "..") {
-			return nil, errors.New(`has an empty, "." or ".." part, which no path has; write it like "/build" or "src/*.o"`)
+			return nil, &Flaw{`has an empty, "." or ".." part, which no path has`, `write it like "/build" or "src/*.o"`}
 		}
 		if len(tokens) > 1 && !slices.ContainsFunc(tokens, func(t token) bool { return !t.star }) {
 			// Only before a plain slash may "**" stand for no name at all.
@@ -59,7 +58,7 @@ func parseSegments(text string) ([]segment, error) {
 }
 
 // parseName reads up to the first slash, escaped or not, outside brackets.
-func parseName(text string) (tokens []token, rest string, err error) {
+func parseName(text string) (tokens []token, rest string, flaw *Flaw) {
 	for text != "" && text[0] != '/' && !strings.HasPrefix(text, `\/`) {
 		var t token
 		c := text[0]
@@ -71,12 +70,12 @@ func parseName(text string) (tokens []token, rest string, err error) {
 			t.set = new(byteSet)
 			t.set.invert()
 		case '[':
-			if t.set, text, err = parseSet(text); err != nil {
-				return nil, "", err
+			if t.set, text, flaw = parseSet(text); flaw != nil {
+				return nil, "", flaw
 			}
 		case '\\':
 			if text == "" {
-				return nil, "", errors.New("ends in a backslash; separate folders with /")
+				return nil, "", &Flaw{"ends in a backslash", "separate folders with /"}
 			}
 			t.literal, text = text[0], text[1:]
 		default:

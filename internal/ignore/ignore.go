@@ -5,7 +5,6 @@
 package ignore
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 )
@@ -33,7 +32,7 @@ func Parse(data []byte) *List {
 		line = strings.TrimSuffix(line, "\r")
 		// Git holds each line as a C string.
 		line, _, _ = strings.Cut(line, "\x00")
-		if p, err := parsePattern(line); err == nil {
+		if p, flaw := parsePattern(line); flaw == nil {
 			list.patterns = append(list.patterns, p)
 		}
 	}
@@ -45,15 +44,22 @@ func Parse(data []byte) *List {
 func Compile(patterns []string) (*List, error) {
 	list := &List{patterns: make([]pattern, len(patterns))}
 	for i, text := range patterns {
-		if strings.ContainsAny(text, "\x00\r\n") {
-			return nil, fmt.Errorf("pattern %q holds a line break or NUL; give one pattern per entry", text)
-		}
-		var err error
-		if list.patterns[i], err = parsePattern(text); err != nil {
-			return nil, fmt.Errorf("pattern %q %w", text, err)
+		var flaw *Flaw
+		if list.patterns[i], flaw = parsePattern(text); flaw != nil {
+			return nil, fmt.Errorf("pattern %q %s; %s", text, flaw.Cause, flaw.Remedy)
 		}
 	}
 	return list, nil
+}
+
+// A Flaw is why a pattern is not valid. Its Cause is a sentence that lacks the
+// pattern as its subject.
+type Flaw struct{ Cause, Remedy string }
+
+// Check returns what Compile would refuse a pattern for, or nil.
+func Check(pattern string) *Flaw {
+	_, flaw := parsePattern(pattern)
+	return flaw
 }
 
 // Match reports whether any pattern matches path and, if so, whether the last
@@ -76,10 +82,12 @@ func (l *List) Match(path string, isDir bool) (ignored, matched bool) {
 	return false, false
 }
 
-// parsePattern's errors are sentences that lack the pattern as their subject.
-func parsePattern(text string) (pattern, error) {
+func parsePattern(text string) (pattern, *Flaw) {
+	if strings.ContainsAny(text, "\x00\n") {
+		return pattern{}, &Flaw{"holds a line break or NUL", "give one pattern per entry"}
+	}
 	if strings.HasPrefix(text, "#") {
-		return pattern{}, errors.New(`is a comment; write \# for a name that starts with #`)
+		return pattern{}, &Flaw{`is a comment`, `write \# for a name that starts with #`}
 	}
 	var p pattern
 	text, p.negated = strings.CutPrefix(trimTrailingSpaces(text), "!")
@@ -87,11 +95,11 @@ func parsePattern(text string) (pattern, error) {
 	p.anchored = strings.Contains(text, "/")
 	text = strings.TrimPrefix(text, "/")
 	if text == "" {
-		return pattern{}, errors.New("names nothing; give a name or remove it")
+		return pattern{}, &Flaw{"names nothing", "give a name or remove it"}
 	}
-	var err error
-	p.segments, err = parseSegments(text)
-	return p, err
+	var flaw *Flaw
+	p.segments, flaw = parseSegments(text)
+	return p, flaw
 }
 
 func trimTrailingSpaces(text string) string {

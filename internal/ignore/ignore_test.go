@@ -165,7 +165,7 @@ func FuzzParse(f *testing.F) {
 		if ignored && !matched {
 			t.Fatal("ignored without a match")
 		}
-		if list, err := Compile([]string{file}); err == nil && !strings.HasPrefix(file, "\uFEFF") {
+		if list, err := Compile([]string{file}); err == nil && !strings.ContainsAny(file, "\uFEFF\r") {
 			if i, m := list.Match(path, true); i != ignored || m != matched {
 				t.Fatalf("Compile gives %v, %v and Parse %v, %v", i, m, ignored, matched)
 			}

@@ -1,7 +1,6 @@
 package ignore
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 )
@@ -24,7 +23,7 @@ func (s *byteSet) invert() {
 }
 
 // parseSet reads a bracket expression whose "[" has been consumed.
-func parseSet(text string) (set *byteSet, rest string, err error) {
+func parseSet(text string) (set *byteSet, rest string, flaw *Flaw) {
 	set = new(byteSet)
 	negated := strings.HasPrefix(text, "!") || strings.HasPrefix(text, "^")
 	if negated {
@@ -43,7 +42,7 @@ func parseSet(text string) (set *byteSet, rest string, err error) {
 		if name, after, ok := cutClass(text); ok {
 			ranges := classRanges(name)
 			if ranges == "" {
-				return nil, "", fmt.Errorf("has the unknown class %q; use one such as [:alpha:] or [:digit:]", name)
+				return nil, "", &Flaw{fmt.Sprintf("has the unknown class %q", name), "use one such as [:alpha:] or [:digit:]"}
 			}
 			for ; ranges != ""; ranges = ranges[2:] {
 				set.add(ranges[0], ranges[1])
@@ -60,7 +59,7 @@ func parseSet(text string) (set *byteSet, rest string, err error) {
 			afterByte = true
 		}
 	}
-	return nil, "", errors.New(`has a "[" that is never closed; close it, or write \[ for the bracket itself`)
+	return nil, "", &Flaw{`has a "[" that is never closed`, `close it, or write \[ for the bracket itself`}
 }
 
 func cutByte(text string) (c byte, rest string) {
