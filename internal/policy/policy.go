@@ -1,0 +1,103 @@
+// Package policy turns the policy files and flags into one validated value,
+// and chooses the workspace.
+//
+// There are four levels, later over earlier: the defaults, the user's file, the
+// project's file and the flags. The project's file may have been written by an
+// agent or a stranger, so it is read with suspicion, and what it loosens waits
+// for [Trust].
+package policy
+
+import (
+	"fmt"
+	"time"
+)
+
+// A Policy is what a run may reach and what its history keeps.
+type Policy struct {
+	// These are absolute and clean, with symlinks left as they were named. The
+	// granted paths exist; hidden ones need not. One may lie inside another.
+	Read, Write, Hide, Sockets []string
+
+	// Exclude holds valid gitignore patterns for what history leaves out.
+	Exclude []string
+	// MaxFileSize is the size in bytes above which history leaves a file out.
+	MaxFileSize int64
+	// MaxRebuildableSize is the same for each rebuildable folder.
+	MaxRebuildableSize int64
+	// MaxStoreSize bounds the history of one workspace.
+	MaxStoreSize int64
+	// Keep is how long history is kept.
+	Keep time.Duration
+	// KeepRebuildable is the same for rebuildable folders.
+	KeepRebuildable time.Duration
+
+	// Untrusted lists the project's settings that were skipped for want of trust.
+	Untrusted []Setting
+	// ProjectFile is the path of the project's file, if there is one.
+	ProjectFile string
+}
+
+// A Setting is one value in a policy file. Each entry of a list is one.
+type Setting struct {
+	File string
+	Line int
+	// Value is as the file gives it, without quotes. It holds only printable text.
+	Key, Value string
+}
+
+// String returns the setting in the form `file:line: key = "value"`.
+func (s Setting) String() string {
+	return fmt.Sprintf("%s:%d: %s = %q", printable(s.File), s.Line, s.Key, s.Value)
+}
+
+// Flags are the settings from the command line. Their paths are relative to
+// [Env.Dir].
+type Flags struct {
+	Read, Write, Hide, Sockets []string
+}
+
+func defaults() Policy {
+	return Policy{
+		MaxFileSize:        2 << 30,
+		MaxRebuildableSize: 2 << 30,
+		MaxStoreSize:       20 << 30,
+		Keep:               30 * day,
+		KeepRebuildable:    7 * day,
+	}
+}
+
+// Load returns the policy for a workspace, which need not exist. Any problem
+// with a file or a flag is an [*Error].
+func Load(env Env, workspace string, flags Flags) (Policy, error) {
+	b, err := newBuilder(env, workspace)
+	if err != nil {
+		return Policy{}, err
+	}
+	project, err := readProjectFile(b.workspace)
+	if err != nil {
+		return Policy{}, err
+	}
+	if project != nil {
+		trusted, err := isTrusted(env, b.workspace, project)
+		if err != nil {
+			return Policy{}, err
+		}
+		if _, err := b.addProject(project, trusted); err != nil {
+			return Policy{}, err
+		}
+	}
+	if err := b.addFlags(flags); err != nil {
+		return Policy{}, err
+	}
+	return b.finish(), nil
+}
+
+// LoadUser returns the defaults and the user's file alone. It is for the
+// commands that must still work after an agent has broken the project's file.
+func LoadUser(env Env, workspace string) (Policy, error) {
+	b, err := newBuilder(env, workspace)
+	if err != nil {
+		return Policy{}, err
+	}
+	return b.finish(), nil
+}

@@ -1,0 +1,105 @@
+package policy
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+)
+
+func findKey(keys []key, name string) *key {
+	for i := range keys {
+		if keys[i].name == name {
+			return &keys[i]
+		}
+	}
+	return nil
+}
+
+func (k *key) usage() string { return fmt.Sprintf("write it like %s = %s", k.name, k.example) }
+
+// suggestKey names the key that is nearest to name, or all of them.
+func suggestKey(name string, keys []key) string {
+	name = strings.ToLower(name[strings.LastIndexByte(name, '.')+1:])
+	var all []string
+	nearest, best := "", 0
+	for _, k := range keys {
+		all = append(all, k.name)
+		if len(name) > 2*len(k.name) {
+			continue
+		}
+		if d := distance(name, k.name); d <= max(len(name), len(k.name))/3 && (nearest == "" || d < best) {
+			nearest, best = k.name, d
+		}
+	}
+	if nearest != "" {
+		return fmt.Sprintf("did you mean %s?", nearest)
+	}
+	return "the keys are " + strings.Join(all, ", ")
+}
+
+// distance counts the insertions, deletions, replacements and swaps of
+// neighbours that turn a into b.
+func distance(a, b string) int {
+	d := make([][]int, len(a)+1)
+	for i := range d {
+		d[i] = make([]int, len(b)+1)
+		for j := range d[i] {
+			switch {
+			case i == 0 || j == 0:
+				d[i][j] = i + j
+			case a[i-1] == b[j-1]:
+				d[i][j] = d[i-1][j-1]
+			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
+				d[i][j] = 1 + min(d[i-2][j-2], d[i-1][j], d[i][j-1])
+			default:
+				d[i][j] = 1 + min(d[i-1][j-1], d[i-1][j], d[i][j-1])
+			}
+		}
+	}
+	return d[len(a)][len(b)]
+}
+
+// explainSyntax guesses the mistake in a line that the TOML parser refused. It
+// never quotes the line.
+func explainSyntax(line, message string, keys []key) *problem {
+	line = strings.Trim(line, " \t")
+	code, _, _ := strings.Cut(line, "#")
+	unquoted := outsideStrings(line)
+	name := line[:len(line)-len(strings.TrimLeft(line, "abcdefghijklmnopqrstuvwxyz_"))]
+	cause := "invalid TOML: " + printable(message)
+	switch k := findKey(keys, name); {
+	case strings.ContainsAny(unquoted, "“”„‘’‚«»") || strings.Count(code, `"`)%2 == 1 && strings.ContainsAny(code, "“”"):
+		return &problem{"the line has curly quotes", `use straight ones (")`}
+	case strings.ContainsFunc(unquoted, func(r rune) bool { return r > unicode.MaxASCII && (unicode.IsSpace(r) || !unicode.IsGraphic(r)) }):
+		return &problem{"the line has a no-break space or an invisible character", "type it again with plain spaces"}
+	case strings.HasPrefix(line, "//") || strings.HasPrefix(line, ";"):
+		return &problem{cause, "start a comment with #"}
+	case strings.HasPrefix(line, "<<<<<<<"):
+		return &problem{"the line is a merge conflict marker", "resolve the conflict"}
+	case strings.HasPrefix(line, "```"):
+		return &problem{"the line is a Markdown code fence", "remove it and the one that closes it"}
+	case strings.Contains(message, "array"):
+		return &problem{cause, "put a comma between the entries of the list, and close it with ]"}
+	case strings.Contains(code, `\`):
+		return &problem{cause, "separate folders with /, and put a value that needs a backslash in single quotes"}
+	case k != nil:
+		return &problem{cause, k.usage()}
+	}
+	return &problem{cause, `write key = "value" or key = ["one", "two"], and check the quotes, commas and brackets up to here`}
+}
+
+// outsideStrings returns a line without its strings and its comment.
+func outsideStrings(line string) string {
+	var outside strings.Builder
+	for {
+		i := strings.IndexAny(line, `"'#`)
+		if i < 0 {
+			return outside.String() + line
+		}
+		outside.WriteString(line[:i])
+		if line[i] == '#' {
+			return outside.String()
+		}
+		_, line, _ = strings.Cut(line[i+1:], line[i:i+1])
+	}
+}
