@@ -42,6 +42,8 @@ type Outcome struct {
 	Problems []Problem
 	// Unlinked lists the files that had hard links and came back as copies.
 	Unlinked []string
+	// Approximate is set if some owner or time could not be given.
+	Approximate bool
 }
 
 // Apply carries out a plan on the folder at root, as far as it can.
@@ -62,6 +64,7 @@ func (t *Trees) Apply(root string, plan Plan) Outcome {
 	a.closeLinks()
 	slices.SortFunc(a.outcome.Problems, func(x, y Problem) int { return cmp.Compare(x.Path, y.Path) })
 	slices.Sort(a.outcome.Unlinked)
+	a.outcome.Approximate = a.approximate.Load()
 	return a.outcome
 }
 
@@ -73,6 +76,8 @@ type applier struct {
 	times newTimes
 	links map[linkKey]*linkGroup
 	held  atomic.Int32
+
+	approximate atomic.Bool
 
 	mu      sync.Mutex
 	outcome Outcome
@@ -260,16 +265,16 @@ func (a *applier) each(steps []step, do func(int, step)) {
 }
 
 func (a *applier) finishDir(h *handle, s step) error {
-	if a.RecordedTimes {
-		// Only the owner may set a time, and a folder's matters little.
-		_ = setTime(absolute(fdPath(h.fd)), s.To.ModTime, true)
+	// Only the owner may set a time, and a folder's matters little.
+	if a.RecordedTimes && setTime(absolute(fdPath(h.fd)), s.To.ModTime, true) != nil {
+		a.approximate.Store(true)
 	}
 	// An interrupted attempt may have left a loan of permission standing.
 	if s.From.Exists() && s.From.SameAccess(s.To) && !a.Resume {
 		return nil
 	}
 	h.giveBack(h.fd)
-	return setAccess(h.fd, &h.status, s.To)
+	return a.setAccess(h.fd, &h.status, s.To)
 }
 
 // sweep removes this plan's temporary names from a folder.
@@ -317,12 +322,13 @@ func renameNew(from, to place) error {
 }
 
 // setAccess gives the file at fd, whose status is st, the owner and mode of e.
-func setAccess(fd int, st *status, e Entry) error {
+func (a *applier) setAccess(fd int, st *status, e Entry) error {
 	perm := e.Perm
 	if st.uid != e.UID || st.gid != e.GID {
 		// An ordinary user cannot give a file away, and must not be left
 		// owning a setuid program that was someone else's.
 		if unix.Fchownat(fd, "", int(e.UID), int(e.GID), unix.AT_EMPTY_PATH) != nil {
+			a.approximate.Store(true)
 			if unix.Fchownat(fd, "", -1, int(e.GID), unix.AT_EMPTY_PATH) != nil && e.Kind == File {
 				perm &^= unix.S_ISGID
 			}

@@ -90,13 +90,13 @@ func (a *applier) adjust(s step) error {
 		return errChanged
 	}
 	// A file edited since the scan must not get an old time.
-	if retime && st.mtime == s.From.ModTime {
-		_ = setTime(s.at, s.To.ModTime, false)
+	if retime && (st.mtime != s.From.ModTime || setTime(s.at, s.To.ModTime, false) != nil) {
+		a.approximate.Store(true)
 	}
 	if s.From.SameAccess(s.To) {
 		return nil
 	}
-	return setAccess(fd, &st, s.To)
+	return a.setAccess(fd, &st, s.To)
 }
 
 // writeLeaf creates or replaces anything but a folder.
@@ -200,7 +200,7 @@ func (a *applier) finishLeaf(fd int, at place, s step, program bool) error {
 	if err != nil {
 		return err
 	}
-	if err := setAccess(fd, &st, s.To); err != nil {
+	if err := a.setAccess(fd, &st, s.To); err != nil {
 		return err
 	}
 	mtime := s.To.ModTime

@@ -38,7 +38,7 @@ type pass struct {
 func newPass(s *Scanner, opts Options) *pass {
 	p := &pass{Scanner: s, pool: newPool(), progress: opts.Progress, quick: opts.Quick}
 	if opts.Budget > 0 {
-		p.largest = opts.Budget/8 + 1
+		p.largest = opts.Budget/4 + 1
 		p.budget.Store(opts.Budget)
 	}
 	return p

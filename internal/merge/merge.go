@@ -1,0 +1,341 @@
+// Package merge works out the tree that an undo or a restore should leave. It
+// reads and writes stored trees only, and never touches the workspace.
+//
+// Taking a step back is a three-way merge. The step went from before to after;
+// whatever differs between after and the present is someone's later work.
+package merge
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/belay-sh/belay/internal/textdiff"
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+// A Note says why a path is not as it was.
+type Note struct {
+	Path   string
+	Reason string
+}
+
+// A Merger accumulates the result of taking back one or more steps.
+type Merger struct {
+	Trees *tree.Trees
+	// Workspace is the absolute path of the trees' root.
+	Workspace string
+	// Paths limits what changes.
+	Paths tree.Paths
+	// Force settles conflicts for the old side. Otherwise the present stays.
+	Force bool
+
+	// Conflicts lists the paths where later work and the old side disagree.
+	Conflicts []Note
+	// Kept lists the other paths that do not go back.
+	Kept []Note
+	// Merged lists the text files that hold both old and later work.
+	Merged []string
+
+	known     Known
+	restoring bool
+}
+
+// Known says how much the old side knows of rebuildable folders.
+type Known int
+
+// The degrees of knowledge.
+const (
+	Exact   Known = iota
+	Stale         // they were not looked at; use the old side only where nothing is left
+	Evicted       // their content is no longer stored
+)
+
+// sides is one path in the three trees.
+type sides struct {
+	path                   string
+	before, after, present tree.Entry
+}
+
+// A manner is how a path is merged.
+type manner int
+
+const (
+	strict    manner = iota // disagreement is a conflict
+	yielding                // on disagreement the present stays, without a word
+	missing                 // only bring back what is gone
+	untouched               // the present stays
+	lock                    // remove what the step left, and bring nothing back
+	config                  // as strict, but neighbouring edits are merged
+	reflog                  // as it was, or else with every line
+	allLines                // a reflog that keeps every line in any case
+)
+
+// A rule picks the manner for each path beneath some folder.
+type rule func(s sides) (manner, error)
+
+func always(m manner) rule { return func(sides) (manner, error) { return m, nil } }
+
+// Revert returns present with the change from before to after taken back.
+func (m *Merger) Revert(present, before, after tree.Entry, known Known) (tree.Entry, error) {
+	m.known = known
+	return m.merge(sides{"", before, after, present}, nil)
+}
+
+// Restore returns checkpoint, keeping of present only what must not be
+// destroyed: what either tree has left out, and git's objects.
+func (m *Merger) Restore(present, checkpoint tree.Entry, known Known) (tree.Entry, error) {
+	m.restoring = true
+	return m.Revert(present, checkpoint, present, known)
+}
+
+// Undelete returns present with what the change deleted, where nothing has
+// taken its place.
+func (m *Merger) Undelete(present, before, after tree.Entry, known Known) (tree.Entry, error) {
+	m.known = known
+	return m.merge(sides{"", before, after, present}, always(missing))
+}
+
+func identical(a, b tree.Entry) bool { return a.Same(b) && a.Ref == b.Ref }
+
+// merge returns what should be at s.path. A nil rule stands for the ordinary
+// part of the workspace.
+func (m *Merger) merge(s sides, r rule) (tree.Entry, error) {
+	if !m.Paths.Touches(s.path) || identical(s.before, s.after) {
+		return s.present, nil
+	}
+	if s.before.Rebuildable || s.after.Rebuildable || s.present.Rebuildable {
+		switch {
+		case m.known == Evicted && (s.before.Rebuildable || s.after.Rebuildable):
+			return m.keep(s, "a rebuildable folder that history no longer holds"), nil
+		case m.known == Stale && s.present.Exists():
+			return m.keep(s, "a rebuildable folder, saved only at the start and end of a run"), nil
+		case r == nil:
+			r = always(yielding)
+		}
+	}
+	how := strict
+	if r != nil {
+		var err error
+		if how, err = r(s); err != nil || how == untouched {
+			return s.present, err
+		}
+	}
+	switch {
+	case s.before.Kind == tree.Omitted || s.after.Kind == tree.Omitted || s.present.Kind == tree.Omitted:
+		return m.omitted(s, r, how)
+	case r == nil && isGitDir(s) && m.Paths.Covers(s.path):
+		return m.repository(s)
+	case s.before.IsDir() || s.after.IsDir() || s.present.IsDir():
+		return m.folder(s, r, how)
+	case !m.Paths.Covers(s.path):
+		return s.present, nil
+	}
+	return m.leaf(s, how)
+}
+
+func (m *Merger) keep(s sides, reason string) tree.Entry {
+	m.Kept = append(m.Kept, Note{s.path, reason})
+	return s.present
+}
+
+// Tidy sorts the lists, and leaves one note for a path that several steps share.
+func (m *Merger) Tidy() {
+	for _, notes := range []*[]Note{&m.Conflicts, &m.Kept} {
+		slices.SortStableFunc(*notes, func(a, b Note) int { return strings.Compare(a.Path, b.Path) })
+		*notes = slices.CompactFunc(*notes, func(a, b Note) bool { return a.Path == b.Path })
+	}
+	slices.Sort(m.Merged)
+	m.Merged = slices.Compact(m.Merged)
+}
+
+// omitted settles a path that some tree has left out. No such path is touched,
+// with one exception: an old version may fill a place that is now empty.
+func (m *Merger) omitted(s sides, r rule, how manner) (tree.Entry, error) {
+	switch {
+	case s.before.Kind == tree.Omitted && s.before.Why == tree.Special, !s.before.Exists() && s.present.Why == tree.Special:
+		return s.present, nil
+	case s.before.Kind == tree.Omitted:
+		return m.keep(s, "not saved then: "+s.before.Why.String()), nil
+	case s.present.Kind == tree.Omitted:
+		return m.keep(s, "not saved: "+s.present.Why.String()), nil
+	case !s.present.Exists():
+		s.after = tree.Entry{}
+		return m.merge(s, r)
+	case !s.before.Exists():
+		return m.keep(s, "not saved then: "+s.after.Why.String()), nil
+	case identical(s.before, s.present):
+		return s.present, nil
+	}
+	return m.conflict(s, how, "what the step left here was not saved: "+s.after.Why.String())
+}
+
+func (m *Merger) conflict(s sides, how manner, reason string) (tree.Entry, error) {
+	if how != strict && how != config {
+		return s.present, nil
+	}
+	m.Conflicts = append(m.Conflicts, Note{s.path, reason})
+	if !m.Force || !m.Paths.Covers(s.path) {
+		return s.present, nil
+	}
+	s.after = s.present
+	return m.merge(s, always(strict))
+}
+
+// folder merges a path that is a folder on at least one side.
+func (m *Merger) folder(s sides, r rule, how manner) (tree.Entry, error) {
+	isLeaf := func(e tree.Entry) bool { return e.Exists() && !e.IsDir() }
+	covered := m.Paths.Covers(s.path)
+	switch {
+	case how == missing && s.present.Exists() && !s.present.IsDir():
+		return s.present, nil
+	case !s.before.Exists() && s.present.IsDir() != s.after.IsDir():
+		// What the step made is gone already.
+		return s.present, nil
+	case isLeaf(s.present) && s.present.Same(s.before):
+		return s.present, nil
+	case isLeaf(s.present) && (!s.present.Same(s.after) || !covered), s.present.IsDir() && isLeaf(s.before) && !s.after.IsDir():
+		return m.conflict(s, how, "replaced since by another kind of file")
+	}
+	entries, err := m.children(s, r)
+	if err != nil {
+		return s.present, err
+	}
+	empty := !slices.ContainsFunc(entries, tree.Entry.Exists)
+	dir := s.present
+	switch {
+	case !s.before.IsDir() && empty && covered && (how != missing || !s.present.Exists()):
+		return s.before, nil
+	case isLeaf(s.before) && s.present.IsDir() && !empty && covered && how != missing:
+		if m.Force || how != strict {
+			return m.conflict(s, how, "a file then, and now a folder with later work in it")
+		}
+		m.Conflicts = append(m.Conflicts, Note{s.path, "a file then, and now a folder with later work in it"})
+	case !s.present.IsDir():
+		if !s.before.IsDir() || empty && (s.after.IsDir() || !covered) {
+			return s.present, nil
+		}
+		dir = s.before
+	case s.before.IsDir() && covered && how != missing && s.present.Same(s.after):
+		dir = dir.WithAccess(s.before)
+	}
+	return m.Trees.PutDir(dir, entries)
+}
+
+// children returns the present entries of a folder, with the merge applied.
+func (m *Merger) children(s sides, r rule) ([]tree.Entry, error) {
+	pairs, err := m.Trees.Pairs(s.before, s.after)
+	if err != nil {
+		return nil, err
+	}
+	present, err := m.Trees.List(s.present)
+	if err != nil {
+		return nil, err
+	}
+	changed := make([]tree.Entry, 0, len(pairs))
+	for _, p := range pairs {
+		now := tree.Find(present, p.Name)
+		if p.Name == tree.SharedGit && (!now.IsDir() || now.Target != p.To.Target) {
+			continue
+		}
+		e, err := m.merge(sides{tree.Join(s.path, p.Name), p.From, p.To, now}, r)
+		if err != nil {
+			return nil, err
+		}
+		e.Name = p.Name
+		changed = append(changed, e)
+	}
+	return overlay(present, changed), nil
+}
+
+// overlay returns the entries of both sorted lists; top wins where they meet.
+func overlay(base, top []tree.Entry) []tree.Entry {
+	all := slices.Concat(top, base)
+	slices.SortStableFunc(all, func(a, b tree.Entry) int { return strings.Compare(a.Name, b.Name) })
+	return slices.CompactFunc(all, func(a, b tree.Entry) bool { return a.Name == b.Name })
+}
+
+// leaf merges a path that is a folder on no side.
+func (m *Merger) leaf(s sides, how manner) (tree.Entry, error) {
+	switch {
+	case how == missing && (s.present.Exists() || s.after.Exists()), how == lock && s.before.Exists():
+		return s.present, nil
+	case how == allLines || how == reflog && !s.present.Same(s.after):
+		return m.reflog(s)
+	case s.present.Same(s.after):
+		return s.before, nil
+	case s.present.Same(s.before):
+		return s.present, nil
+	case !s.present.Exists():
+		return m.conflict(s, how, "deleted since")
+	case !s.before.Exists():
+		return m.conflict(s, how, "created by the step, and edited since")
+	case !s.after.Exists():
+		if s.present.SameContent(s.before) {
+			return s.present, nil
+		}
+		return m.conflict(s, how, "deleted by the step, and created again since")
+	}
+	result := s.present
+	switch {
+	case s.before.SameContent(s.after) || s.present.SameContent(s.before):
+	case s.present.SameContent(s.after):
+		result = s.before
+	case how != strict && how != config:
+		return s.present, nil
+	default:
+		var reason string
+		var err error
+		if result, reason, err = m.text(s, how == config); err != nil {
+			return s.present, err
+		} else if reason != "" {
+			return m.conflict(s, how, reason)
+		}
+	}
+	switch {
+	case result.Kind != s.present.Kind:
+	case s.present.SameAccess(s.after) && s.before.Kind == result.Kind:
+		result = result.WithAccess(s.before)
+	default:
+		result = result.WithAccess(s.present)
+	}
+	return result, nil
+}
+
+// maxText is the largest file that is merged by lines.
+const maxText = 32 << 20
+
+// read returns the three versions of a file.
+func (m *Merger) read(s sides) (before, after, present []byte, err error) {
+	if before, err = m.Trees.ReadFile(s.before); err == nil {
+		after, err = m.Trees.ReadFile(s.after)
+	}
+	if err == nil {
+		present, err = m.Trees.ReadFile(s.present)
+	}
+	return before, after, present, err
+}
+
+// text merges by lines, or says why it cannot.
+func (m *Merger) text(s sides, touching bool) (_ tree.Entry, reason string, err error) {
+	for _, e := range []tree.Entry{s.before, s.after, s.present} {
+		if e.Kind != tree.File {
+			return s.present, "changed again since", nil
+		} else if e.Size > maxText {
+			return s.present, "edited since, and too large to merge", nil
+		}
+	}
+	before, after, present, err := m.read(s)
+	if err != nil {
+		return s.present, "", err
+	}
+	if !textdiff.IsText(before) || !textdiff.IsText(after) || !textdiff.IsText(present) {
+		return s.present, "edited since, and not text", nil
+	}
+	merged, ok := textdiff.Merge(after, present, before, touching)
+	if !ok {
+		return s.present, "the same lines were edited since", nil
+	}
+	m.Merged = append(m.Merged, s.path)
+	result, err := m.Trees.PutFile(s.present, merged)
+	return result, "", err
+}
