@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/belay-sh/belay/internal/store"
 	"github.com/belay-sh/belay/internal/textdiff"
 	"github.com/belay-sh/belay/internal/tree"
 )
@@ -33,6 +34,8 @@ type Merger struct {
 	Conflicts []Note
 	// Kept lists the other paths that do not go back.
 	Kept []Note
+	// Damaged lists the paths whose old side cannot be read from the store.
+	Damaged []Note
 	// Merged lists the text files that hold both old and later work.
 	Merged []string
 
@@ -140,7 +143,7 @@ func (m *Merger) keep(s sides, reason string) tree.Entry {
 
 // Tidy sorts the lists, and leaves one note for a path that several steps share.
 func (m *Merger) Tidy() {
-	for _, notes := range []*[]Note{&m.Conflicts, &m.Kept} {
+	for _, notes := range []*[]Note{&m.Conflicts, &m.Kept, &m.Damaged} {
 		slices.SortStableFunc(*notes, func(a, b Note) int { return strings.Compare(a.Path, b.Path) })
 		*notes = slices.CompactFunc(*notes, func(a, b Note) bool { return a.Path == b.Path })
 	}
@@ -238,7 +241,11 @@ func (m *Merger) children(s sides, r rule) ([]tree.Entry, error) {
 			continue
 		}
 		e, err := m.merge(sides{tree.Join(s.path, p.Name), p.From, p.To, now}, r)
-		if err != nil {
+		if store.IsDamage(err) {
+			// One unreadable folder must not keep the rest from coming back.
+			m.Damaged = append(m.Damaged, Note{tree.Join(s.path, p.Name), err.Error()})
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		e.Name = p.Name

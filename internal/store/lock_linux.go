@@ -22,17 +22,10 @@ func (s *Store) lockByte(cmd int, kind int16, offset int64) (unix.Flock_t, error
 	}
 }
 
-// Lock makes this Store the only writer, and catches up with what others
-// wrote. If it has to wait, it first calls waiting. It does not exclude
-// goroutines that share the Store.
-func (s *Store) Lock(waiting func()) error {
-	_, err := s.lockByte(unix.F_OFD_SETLK, unix.F_WRLCK, writerByte)
-	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
-		if waiting != nil {
-			waiting()
-		}
-		_, err = s.lockByte(unix.F_OFD_SETLKW, unix.F_WRLCK, writerByte)
-	}
+// Lock waits until this Store is the only writer, and catches up with what
+// others wrote. It does not exclude goroutines that share the Store.
+func (s *Store) Lock() error {
+	_, err := s.lockByte(unix.F_OFD_SETLKW, unix.F_WRLCK, writerByte)
 	if err != nil {
 		return fmt.Errorf("lock the history in %s: %w", s.dir, err)
 	}

@@ -1,0 +1,214 @@
+package history
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/belay-sh/belay/internal/store"
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+// ErrEmpty means that nothing has been recorded for the workspace.
+var ErrEmpty = errors.New("this workspace has no history yet; `belay run` or `belay checkpoint` starts it")
+
+// Config says which history to open, and how to keep it.
+type Config struct {
+	State, Workspace string
+	Rules            tree.Rules
+	Retention        Retention
+	// Pause stops the processes of the live runs while files are written.
+	Pause func(live []RunID) (resume func(), err error)
+	// Notify is told what a user who is watching should know. It may be nil.
+	Notify   func(message string)
+	Progress *tree.Progress
+	// Now is the clock; nil means the real one.
+	Now func() time.Time
+}
+
+// A History is one workspace's steps and trees. It is safe for concurrent use,
+// and any number of processes may have the same one open.
+type History struct {
+	Config
+	Trees *tree.Trees
+	store *store.Store
+
+	mu      sync.Mutex
+	log     Log
+	scanner *tree.Scanner // nil until needed, since loading its cache takes time
+	run     RunID         // the live run that this History belongs to
+	budget  int64         // set while working in the reserve
+	named   int           // names given by the run's command
+	marked  int           // checkpoints asked for by the run's command
+}
+
+// Open opens an existing history, or returns ErrEmpty.
+func Open(config Config) (*History, error) { return open(config, store.Open) }
+
+// Create opens the history, and first starts it if there is none.
+func Create(config Config) (*History, error) { return open(config, store.Create) }
+
+func open(config Config, openStore func(state, workspace string) (*store.Store, error)) (*History, error) {
+	s, err := openStore(config.State, config.Workspace)
+	if errors.Is(err, store.ErrNoStore) {
+		return nil, ErrEmpty
+	} else if err != nil {
+		return nil, err
+	}
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	return &History{Config: config, Trees: tree.New(s), store: s}, nil
+}
+
+// Close ends the use of the history.
+func (h *History) Close() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.scanner != nil {
+		h.scanner.StopWatching()
+	}
+	return h.store.Close()
+}
+
+// Hold waits for the work in progress and keeps more from starting, so that the
+// process can be stopped without holding up others.
+func (h *History) Hold() (release func()) {
+	h.mu.Lock()
+	return h.mu.Unlock
+}
+
+func (h *History) notify(format string, args ...any) {
+	if h.Notify != nil {
+		h.Notify(fmt.Sprintf(format, args...))
+	}
+}
+
+func (h *History) read() error {
+	entries, err := h.store.Read()
+	if err == nil {
+		h.log.add(entries)
+	}
+	return err
+}
+
+// Log returns the steps so far, after finishing what a crash left unfinished.
+// Otherwise it takes no lock. The result is valid until the next call on h.
+func (h *History) Log() (*Log, error) {
+	h.mu.Lock()
+	err := h.read()
+	unfinished := err == nil && (h.log.intent != nil || len(h.deadRuns()) > 0 || h.vanished())
+	h.mu.Unlock()
+	if unfinished {
+		// What is recorded can be read even if the rest cannot be mended.
+		if err := h.locked(func() error { return nil }); err != nil {
+			h.notify("%v", err)
+		}
+	}
+	return &h.log, err
+}
+
+// vanished reports whether the workspace's deletion is yet to be recorded.
+func (h *History) vanished() bool {
+	if h.log.head == nil || !h.log.head.Root.Exists() {
+		return false
+	}
+	_, err := os.Lstat(h.Workspace)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// locked calls work as the only writer, with the log current and nothing left
+// over from a crash.
+func (h *History) locked(work func() error) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	slow := time.AfterFunc(time.Second, func() { h.notify("waiting for another belay that is at work on this workspace") })
+	err := h.store.Lock()
+	slow.Stop()
+	if err != nil {
+		return err
+	}
+	defer h.store.Unlock()
+	defer func() { h.budget = 0 }()
+	if err := h.read(); err != nil {
+		return err
+	}
+	if err := h.recover(); err != nil {
+		return err
+	}
+	if err := work(); err != nil {
+		return err
+	}
+	// A live run tidies when it ends, away from its steps.
+	if h.run == 0 && h.scanner != nil {
+		h.tidy()
+	}
+	return nil
+}
+
+// tidy brings the caches up to date. Failing to costs only time.
+func (h *History) tidy() {
+	_ = h.store.Tidy()
+	if h.budget == 0 {
+		h.scanner.SaveCache()
+	}
+}
+
+func (h *History) alive(id RunID) bool { return id == h.run || h.store.Held(int(id)) }
+
+func (h *History) liveRuns() []RunID {
+	return slices.DeleteFunc(slices.Clone(h.log.open), func(id RunID) bool { return !h.alive(id) })
+}
+
+func (h *History) deadRuns() []RunID { return slices.DeleteFunc(slices.Clone(h.log.open), h.alive) }
+
+// append makes records durable, and adds them to the log.
+func (h *History) append(records ...[]byte) error {
+	if len(records) == 0 {
+		return nil
+	}
+	if err := h.store.Append(records...); err != nil {
+		return fmt.Errorf("write the history: %w", err)
+	}
+	return h.read()
+}
+
+// A SpaceError says that a checkpoint was refused for want of room.
+type SpaceError struct {
+	State   string
+	Free    int64
+	Largest []tree.Usage
+}
+
+func (e *SpaceError) Error() string {
+	return fmt.Sprintf("no checkpoint was taken: it would fill the disk that holds %s", e.State)
+}
+
+func (e *SpaceError) Unwrap() error { return store.ErrNoSpace }
+
+// unlessFull runs work that is to be refused rather than fill the disk.
+func (h *History) unlessFull(work func() error) error {
+	err := work()
+	if !store.IsNoSpace(err) {
+		return err
+	}
+	h.store.Discard()
+	return &SpaceError{State: h.State, Free: h.store.Free(), Largest: tree.Largest(h.Workspace, 5)}
+}
+
+// evenIfFull runs work that has to succeed on a full disk. It then gets the
+// reserve, and the files that do not fit in that are left out, and named.
+func (h *History) evenIfFull(work func() error) error {
+	err := work()
+	if !store.IsNoSpace(err) {
+		return err
+	}
+	h.store.Discard()
+	h.store.UseReserve()
+	h.budget = max(h.store.Free()/2, 1)
+	return h.unlessFull(work)
+}

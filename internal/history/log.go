@@ -1,0 +1,132 @@
+package history
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/belay-sh/belay/internal/store"
+	"github.com/belay-sh/belay/internal/wire"
+)
+
+// A Log is the journal, decoded.
+type Log struct {
+	Steps []Step // oldest first
+	Runs  []Run
+	// Damaged counts the bytes of the journal that are not a record.
+	Damaged int
+
+	head      *Checkpoint // the last tree recorded
+	open      []RunID     // runs with no last step yet
+	intent    *intent
+	retention retention
+}
+
+// smallestStep is less than the bytes that any step takes in the journal.
+const smallestStep = 48
+
+func (l *Log) add(entries store.Entries) {
+	if entries.FromStart {
+		*l = Log{Steps: make([]Step, 0, len(entries.Records)+16), retention: retention{nextStep: 1, nextRun: 1}}
+	}
+	for _, record := range entries.Records {
+		if !l.addRecord(record) {
+			entries.Damaged += len(record)
+		}
+	}
+	l.Damaged += entries.Damaged
+	// Damage may hide the newest records, whose numbers must not be used again.
+	l.retention.nextStep += entries.Damaged / smallestStep
+	l.retention.nextRun += RunID(entries.Damaged / smallestStep)
+}
+
+func (l *Log) addRecord(record []byte) bool {
+	r, k := wire.NewReader(record), &l.retention
+	switch r.Uint() {
+	case tagStep:
+		s := readStep(r)
+		if r.Err() != nil || s.ID == 0 || len(l.Steps) > 0 && s.ID <= l.Steps[len(l.Steps)-1].ID {
+			return false
+		}
+		l.Steps = append(l.Steps, s)
+		l.head, l.intent = &l.Steps[len(l.Steps)-1].After, nil
+		k.nextStep, k.nextRun = max(k.nextStep, s.ID+1), max(k.nextRun, s.Run+1)
+		if s.Is(EndsRun) {
+			l.open = slices.DeleteFunc(l.open, func(id RunID) bool { return id == s.Run })
+		}
+	case tagRun:
+		run := readRun(r)
+		if r.Err() != nil || run.ID == 0 || len(l.Runs) > 0 && run.ID <= l.Runs[len(l.Runs)-1].ID {
+			return false
+		}
+		l.Runs, l.open, l.intent = append(l.Runs, run), append(l.open, run.ID), nil
+		l.head, k.nextRun = &run.Tree, max(k.nextRun, run.ID+1)
+	case tagIntent:
+		i := readIntent(r)
+		if r.Err() != nil {
+			return false
+		}
+		l.intent, k.nextStep = &i, max(k.nextStep, i.step.ID+1)
+	case tagRetention:
+		stored := readRetention(r)
+		if r.Err() != nil {
+			return false
+		}
+		stored.nextStep, stored.nextRun = max(k.nextStep, stored.nextStep), max(k.nextRun, stored.nextRun)
+		*k = stored
+	default:
+		return false
+	}
+	return true
+}
+
+func findStep(steps []Step, id int) *Step {
+	if i, ok := slices.BinarySearchFunc(steps, id, func(s Step, id int) int { return cmp.Compare(s.ID, id) }); ok {
+		return &steps[i]
+	}
+	return nil
+}
+
+// Run returns the run with that number, or nil.
+func (l *Log) Run(id RunID) *Run {
+	if i, ok := slices.BinarySearchFunc(l.Runs, id, func(r Run, id RunID) int { return cmp.Compare(r.ID, id) }); ok {
+		return &l.Runs[i]
+	}
+	return nil
+}
+
+// StepsOf returns the steps in which a run's command was at work, oldest first.
+func (l *Log) StepsOf(id RunID) []Step { return stepsOf(l.Steps, id) }
+
+func stepsOf(steps []Step, id RunID) (of []Step) {
+	for i := range steps {
+		if steps[i].Run == id && steps[i].Kind == KindCommand {
+			of = append(of, steps[i])
+		}
+	}
+	return of
+}
+
+// Named returns the newest step with that name, or nil.
+func (l *Log) Named(name string) *Step {
+	for i := len(l.Steps) - 1; i >= 0; i-- {
+		if l.Steps[i].Name == name {
+			return &l.Steps[i]
+		}
+	}
+	return nil
+}
+
+// Undone returns the steps that stand taken back.
+func (l *Log) Undone() map[int]bool {
+	undone := map[int]bool{}
+	// Only a later step can take one back, so going backwards settles each
+	// before it is looked at.
+	for i := len(l.Steps) - 1; i >= 0; i-- {
+		if s := &l.Steps[i]; !undone[s.ID] && !s.Is(Partial) {
+			for _, id := range s.Reverts {
+				undone[id] = true
+			}
+		}
+	}
+	return undone
+}

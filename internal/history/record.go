@@ -1,0 +1,135 @@
+package history
+
+import (
+	"math"
+	"time"
+
+	"github.com/belay-sh/belay/internal/tree"
+	"github.com/belay-sh/belay/internal/wire"
+)
+
+// A journal record is a tag and fields. Readers ignore bytes after the fields
+// that they know, so that fields can be added at the end.
+const (
+	tagStep      = 1
+	tagRun       = 2
+	tagIntent    = 3
+	tagRetention = 4
+)
+
+// An intent is written before files are. The step with its number ends it.
+type intent struct {
+	step          Step // After is the tree to be reached
+	temp          string
+	recordedTimes bool
+}
+
+// retention is what a rewritten journal has to remember of what it dropped.
+type retention struct {
+	nextStep int
+	nextRun  RunID
+	ranAt    time.Time
+	// keptSince is the time from which no step has been dropped.
+	keptSince time.Time
+	// warnedAt is when the user was told that size would shorten history.
+	warnedAt time.Time
+	size     int64 // of the store, afterwards
+}
+
+const maxNumber = math.MaxInt32
+
+func appendInts(b []byte, values ...int) []byte {
+	for _, v := range values {
+		b = wire.AppendUint(b, uint64(v))
+	}
+	return b
+}
+
+func readInt(r *wire.Reader) int { return int(r.UintMax(maxNumber)) }
+
+func appendTime(b []byte, t time.Time) []byte {
+	if t.IsZero() {
+		return wire.AppendInt(b, 0)
+	}
+	return wire.AppendInt(b, t.UnixNano())
+}
+
+func readTime(r *wire.Reader) time.Time {
+	if n := r.Int(); n != 0 {
+		return time.Unix(0, n)
+	}
+	return time.Time{}
+}
+
+func bit(set bool, value int) int {
+	if set {
+		return value
+	}
+	return 0
+}
+
+func appendCheckpoint(b []byte, c *Checkpoint) []byte {
+	return appendInts(tree.AppendEntry(b, &c.Root), bit(c.Stale, 1)|bit(c.Evicted, 2))
+}
+
+func readCheckpoint(r *wire.Reader) Checkpoint {
+	root, flags := tree.ReadEntry(r), r.UintMax(3)
+	if root.Name != "" || root.Exists() && !root.IsDir() {
+		r.Fail()
+	}
+	return Checkpoint{Root: root, Stale: flags&1 != 0, Evicted: flags&2 != 0}
+}
+
+func appendStep(b []byte, s *Step) []byte {
+	b = appendTime(appendInts(b, s.ID, int(s.Run), s.Turn), s.Time)
+	for _, text := range []string{string(s.Kind), string(s.Author), s.Label, s.Name} {
+		b = wire.AppendString(b, text)
+	}
+	b = wire.AppendInt(wire.AppendUint(b, uint64(s.Flags)), int64(s.Status))
+	b = appendCheckpoint(appendCheckpoint(b, &s.Before), &s.After)
+	c := s.Counts
+	return appendInts(appendInts(b, c.Added, c.Modified, c.Deleted, c.Folders, c.Git, len(s.Reverts)), s.Reverts...)
+}
+
+func readStep(r *wire.Reader) Step {
+	s := Step{
+		ID: readInt(r), Run: RunID(readInt(r)), Turn: readInt(r), Time: readTime(r),
+		Kind: Kind(r.Text()), Author: Author(r.Text()), Label: r.Text(), Name: r.Text(),
+		Flags: Flags(r.Uint()), Status: int(r.Int()), Before: readCheckpoint(r), After: readCheckpoint(r),
+		Counts: Counts{readInt(r), readInt(r), readInt(r), readInt(r), readInt(r)},
+	}
+	for range r.Count() {
+		s.Reverts = append(s.Reverts, readInt(r))
+	}
+	return s
+}
+
+func (s *Step) record() []byte { return appendStep([]byte{tagStep}, s) }
+
+func (run *Run) record() []byte {
+	return appendCheckpoint(wire.AppendString(appendTime(appendInts([]byte{tagRun}, int(run.ID), run.firstStep), run.Start), run.Label), &run.Tree)
+}
+
+func readRun(r *wire.Reader) Run {
+	return Run{ID: RunID(readInt(r)), firstStep: readInt(r), Start: readTime(r), Label: r.Text(), Tree: readCheckpoint(r)}
+}
+
+func (i *intent) record() []byte {
+	return appendStep(appendInts(wire.AppendString([]byte{tagIntent}, i.temp), bit(i.recordedTimes, 1)), &i.step)
+}
+
+func readIntent(r *wire.Reader) intent {
+	return intent{temp: r.Text(), recordedTimes: r.UintMax(1) == 1, step: readStep(r)}
+}
+
+func (k *retention) record() []byte {
+	b := appendInts([]byte{tagRetention}, k.nextStep, int(k.nextRun))
+	return wire.AppendInt(appendTime(appendTime(appendTime(b, k.ranAt), k.keptSince), k.warnedAt), k.size)
+}
+
+func readRetention(r *wire.Reader) retention {
+	return retention{
+		nextStep: readInt(r), nextRun: RunID(readInt(r)),
+		ranAt: readTime(r), keptSince: readTime(r), warnedAt: readTime(r), size: r.Int(),
+	}
+}

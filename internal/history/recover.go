@@ -1,0 +1,59 @@
+package history
+
+import "fmt"
+
+// recover finishes whatever a killed process left: first files half written,
+// then runs with no last step. It also records that the workspace is gone, so
+// that there is a step to take back.
+func (h *History) recover() error {
+	if i := h.log.intent; i != nil {
+		if err := h.resume(*i); err != nil {
+			return fmt.Errorf("finish the interrupted %s: %w", i.step.Kind, err)
+		}
+	}
+	for _, id := range h.deadRuns() {
+		if err := h.evenIfFull(func() error { return h.endRun(h.newDraft(), id, -1, Interrupted) }); err != nil {
+			return fmt.Errorf("record the interrupted run %s: %w", id, err)
+		}
+		if last := &h.log.Steps[len(h.log.Steps)-1]; last.Counts.Any() {
+			h.notify("run %s was cut off; step %d holds what changed since its last checkpoint, your own edits included", id, last.ID)
+		}
+	}
+	if !h.vanished() {
+		return nil
+	}
+	return h.evenIfFull(func() error {
+		d := h.newDraft()
+		if err := h.capture(d, false); err != nil {
+			return err
+		}
+		return h.append(d.records()...)
+	})
+}
+
+// resume carries out the rest of an intent. Files that were edited since the
+// crash are left alone, and become the next step.
+func (h *History) resume(i intent) error {
+	resume, err := h.pause()
+	if err != nil {
+		return err
+	}
+	defer resume()
+	outcome := h.apply(&i, true)
+	i.step.Flags |= Interrupted
+	if len(outcome.Problems) > 0 {
+		i.step.Flags |= Partial
+	}
+	if err := h.evenIfFull(func() error { return h.append(i.step.record()) }); err != nil {
+		return err
+	}
+	h.notify("finished the interrupted %s, step %d", i.step.Kind, i.step.ID)
+	for n, p := range outcome.Problems {
+		if n == 10 {
+			h.notify("and %d more paths were left as they are", len(outcome.Problems)-n)
+			break
+		}
+		h.notify("left %q as it is: %v", p.Path, p.Err)
+	}
+	return nil
+}

@@ -1,0 +1,185 @@
+package history
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+const (
+	maxLabel = 2048
+	// watchAbove is the size of tree at which a run watches from its first
+	// scan. Below it, another scan costs less than ending a watcher does.
+	watchAbove = 5000
+)
+
+// Begin takes the checkpoint before a run, and makes this History the run's.
+// It calls reachable, with the lock held, before others can learn of the run.
+func (h *History) Begin(label string, reachable func(RunID) error) (id RunID, report Report, err error) {
+	if len(label) > maxLabel {
+		label = strings.ToValidUTF8(label[:maxLabel], "") + "…"
+	}
+	err = h.locked(func() error {
+		h.store.KeepReserve()
+		if h.openScanner().Size() > watchAbove {
+			h.scanner.Watch(0)
+		}
+		return h.unlessFull(func() error {
+			d := h.newDraft()
+			if err := h.capture(d, false); err != nil {
+				return err
+			}
+			if !d.head.Root.Exists() {
+				return fmt.Errorf("%q does not exist", h.Workspace)
+			}
+			id, report = h.log.retention.nextRun, d.report
+			if err := h.store.Hold(int(id)); err != nil {
+				return err
+			}
+			if err := reachable(id); err != nil {
+				return err
+			}
+			run := Run{ID: id, Start: h.Now(), Label: label, Tree: d.head, firstStep: d.nextID}
+			if err := h.append(append(d.records(), run.record())...); err != nil {
+				return err
+			}
+			h.run = id
+			// After an import, a crash should not cost another.
+			h.tidy()
+			return nil
+		})
+	})
+	return id, report, err
+}
+
+// Watch makes the run's later checkpoints follow events. pid is the init of
+// its cage, or 0.
+func (h *History) Watch(pid int) error {
+	return h.locked(func() error {
+		if h.run == 0 {
+			return nil
+		}
+		if pid != 0 {
+			h.scanner.Follow(pid)
+		}
+		if h.scanner.Watching() {
+			return nil
+		}
+		h.scanner.Watch(0)
+		// The scan that sets the watches is better spent now than at a step.
+		return h.unlessFull(func() error {
+			_, err := h.scan(new(draft), true)
+			return err
+		})
+	})
+}
+
+// Ended is the result of a run.
+type Ended struct {
+	Run RunID
+	// Counts is what the run changed, from its start to its end.
+	Counts Counts
+	// Overlaps is set if another run was alive during one of its steps.
+	Overlaps bool
+	Report
+}
+
+// End takes the checkpoint after the run, whose processes must all be gone.
+func (h *History) End(status int) (ended Ended, err error) {
+	err = h.locked(func() error {
+		h.scanner.StopWatching()
+		if err := h.evenIfFull(func() error {
+			d := h.newDraft()
+			err := h.endRun(d, h.run, status, 0)
+			ended.Report = d.report
+			return err
+		}); err != nil {
+			return err
+		}
+		ended.Run, h.run = h.run, 0
+		steps := h.log.StepsOf(ended.Run)
+		ended.Overlaps = slices.ContainsFunc(steps, func(s Step) bool { return s.Is(Overlaps) })
+		if ended.Counts = steps[0].Counts; len(steps) > 1 {
+			ended.Counts, ended.Lost = Counts{}, nil
+			// The run is recorded, so a failure here spoils only the summary.
+			_ = h.RunChanges(steps, nil, func(c tree.Change) error {
+				ended.Counts.count(c)
+				if c.From.Kind == tree.Omitted && !c.To.Exists() {
+					ended.Lost = append(ended.Lost, tree.Omission{Path: c.Path, Why: c.From.Why})
+				}
+				return nil
+			})
+		}
+		h.retainIfDue()
+		return nil
+	})
+	return ended, err
+}
+
+// endRun records the last step of a run.
+func (h *History) endRun(d *draft, id RunID, status int, flags Flags) error {
+	if h.log.Run(id) == nil {
+		return fmt.Errorf("the record of run %s is gone from the journal; `belay checkpoint` saves the present files", id)
+	}
+	present, err := h.scan(d, false)
+	if err != nil {
+		return err
+	}
+	s := h.commandStep(id)
+	s.Status, s.Flags = status, s.Flags|EndsRun|flags
+	if err := h.advance(d, s, present, true); err != nil {
+		return err
+	}
+	return h.append(d.records()...)
+}
+
+// A span is steps that follow each other with no other change in between.
+type span struct{ before, after Checkpoint }
+
+// spans joins chosen steps, which are among all, where it can. Taking back a
+// whole stretch at once is quicker, and passes over its intermediate states.
+func spans(all, chosen []Step) (joined []span) {
+	broken := true
+	for i := range all {
+		s := &all[i]
+		switch {
+		case len(chosen) == 0:
+			return joined
+		case s.ID != chosen[0].ID:
+			broken = broken || s.Counts.Any()
+			continue
+		case broken:
+			joined = append(joined, span{s.Before, s.After})
+		default:
+			joined[len(joined)-1].after = s.After
+		}
+		chosen, broken = chosen[1:], false
+	}
+	return joined
+}
+
+// RunChanges is Changes from the first of a run's steps to the last, less the
+// paths that only others changed meanwhile.
+func (h *History) RunChanges(steps []Step, paths tree.Paths, visit func(tree.Change) error) error {
+	parts := spans(h.log.Steps, steps)
+	if len(parts) == 0 {
+		return nil
+	}
+	touched := map[string]bool{}
+	for i := 0; len(parts) > 1 && i < len(parts); i++ {
+		if err := h.Changes(parts[i].before, parts[i].after, paths, func(c tree.Change) error {
+			touched[c.Path] = true
+			return nil
+		}); err != nil {
+			return err
+		}
+	}
+	return h.Changes(parts[0].before, parts[len(parts)-1].after, paths, func(c tree.Change) error {
+		if len(parts) > 1 && !touched[c.Path] {
+			return nil
+		}
+		return visit(c)
+	})
+}

@@ -1,0 +1,185 @@
+package history
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/belay-sh/belay/internal/merge"
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+// A Selection says what to take back. At most one field is set; none means the
+// last run that changed files and has not been taken back.
+type Selection struct {
+	Step       int
+	Run        RunID
+	Last, Turn bool
+}
+
+// Undo takes steps back, and keeps whatever was done since.
+func (h *History) Undo(sel Selection, opts Options) (Result, error) {
+	return h.change(opts, func(d *draft) (aim, error) {
+		all := h.withDraft(d)
+		steps, what, err := h.pick(sel, all, d, opts.Paths)
+		if err != nil {
+			return aim{}, err
+		}
+		return h.reverting(all, steps, KindUndo, "undo "+what), nil
+	})
+}
+
+// Redo takes back the last undo or restore that still stands.
+func (h *History) Redo(opts Options) (Result, error) {
+	return h.change(opts, func(d *draft) (aim, error) {
+		undone := h.log.Undone()
+		s := lastStep(h.log.Steps, func(s *Step) bool { return (s.Kind == KindUndo || s.Kind == KindRestore) && !undone[s.ID] })
+		if s == nil {
+			return aim{}, errors.New("there is no undo or restore to take back")
+		}
+		return h.reverting([]Step{*s}, []Step{*s}, KindRedo, fmt.Sprintf("redo: take back step %d (%s)", s.ID, s.Label)), nil
+	})
+}
+
+// withDraft returns the recorded steps and the unrecorded ones. It borrows the
+// log's spare room, since copying a long history would cost more than an undo.
+func (h *History) withDraft(d *draft) []Step {
+	h.log.Steps = slices.Grow(h.log.Steps, len(d.steps))
+	return append(h.log.Steps, d.steps...)
+}
+
+func lastStep(steps []Step, match func(*Step) bool) *Step {
+	for i := len(steps) - 1; i >= 0; i-- {
+		if match(&steps[i]) {
+			return &steps[i]
+		}
+	}
+	return nil
+}
+
+// pick returns the selected steps, oldest first, and words for them.
+func (h *History) pick(sel Selection, all []Step, d *draft, paths tree.Paths) (steps []Step, what string, err error) {
+	undone := h.log.Undone()
+	standing := func(s *Step) bool {
+		if !s.Counts.Any() || undone[s.ID] {
+			return false
+		}
+		touches, err := h.Touches(s, paths)
+		return touches || err != nil
+	}
+	one := func(s *Step) ([]Step, string, error) { return []Step{*s}, "step " + strconv.Itoa(s.ID), nil }
+	run := sel.Run
+	switch {
+	case sel.Step != 0:
+		s := findStep(all, sel.Step)
+		if s == nil {
+			_, err := h.log.Step(sel.Step)
+			return nil, "", err
+		}
+		if s.Kind == KindCheckpoint {
+			return nil, "", fmt.Errorf("step %d is a checkpoint and changed nothing; `belay restore %d` returns to it", s.ID, s.ID)
+		}
+		return one(s)
+	case sel.Last:
+		// Edits that belay merely came across are not what the user means.
+		s := lastStep(all, func(s *Step) bool { return s.Kind != KindUndo && s.Kind != KindRedo && !s.Is(Implicit) && standing(s) })
+		if s == nil {
+			return nil, "", errors.New("no step is left to take back; `belay undo N` takes back your own edits, and `belay log` gives N")
+		}
+		return one(s)
+	case run != 0:
+		if h.log.Run(run) == nil {
+			return nil, "", fmt.Errorf("there is no run %s; `belay log --all` lists them", run)
+		}
+	case !sel.Turn && len(h.log.open) > 0:
+		return nil, "", usagef("run %s is still going; say what to take back: --last (its last step), --turn (its last turn) or N (a step in `belay log`)",
+			h.log.open[len(h.log.open)-1])
+	case !d.head.Root.Exists():
+		if s := lastStep(all, func(s *Step) bool { return s.Before.Root.Exists() && !s.After.Root.Exists() }); s != nil {
+			return one(s)
+		}
+	}
+	var latest *Step
+	if run == 0 {
+		if latest = lastStep(all, func(s *Step) bool { return s.Kind == KindCommand && standing(s) }); latest == nil {
+			return nil, "", errors.New("no run is left to take back; `belay log` lists the steps, and `belay undo N` takes back one")
+		}
+		run = latest.Run
+	}
+	what = "run " + run.String()
+	if sel.Turn {
+		what = fmt.Sprintf("turn %d of %s", latest.Turn, what)
+	}
+	steps = slices.DeleteFunc(stepsOf(all, run), func(s Step) bool { return undone[s.ID] || sel.Turn && s.Turn != latest.Turn })
+	if !slices.ContainsFunc(steps, func(s Step) bool { return s.Counts.Any() }) {
+		return nil, "", fmt.Errorf("%s changed nothing that is left to take back", what)
+	}
+	return steps, what, nil
+}
+
+func (h *History) reverting(all, steps []Step, kind Kind, label string) aim {
+	parts := spans(all, steps)
+	a := aim{step: Step{Run: h.run, Kind: kind, Author: User, Label: label}, goal: parts[0].before}
+	for _, s := range steps {
+		a.step.Reverts = append(a.step.Reverts, s.ID)
+		if s.Kind == KindCommand && s.Counts.Any() {
+			a.doubts |= s.Flags & (Overlaps | Interrupted)
+		}
+	}
+	a.target = func(m *merge.Merger, present tree.Entry) (_ tree.Entry, err error) {
+		for _, part := range slices.Backward(parts) {
+			if present, err = m.Revert(present, part.before.Root, part.after.Root, part.known()); err != nil {
+				break
+			}
+		}
+		return present, err
+	}
+	return a
+}
+
+// known is Exact even for stale checkpoints: between two of them a rebuildable
+// folder differs only if it was removed or looked at again.
+func (s span) known() merge.Known {
+	if s.before.Evicted || s.after.Evicted {
+		return merge.Evicted
+	}
+	return merge.Exact
+}
+
+// Restore makes the workspace, or the paths in opts, as they were at a point.
+func (h *History) Restore(at Point, opts Options) (Result, error) {
+	return h.change(opts, func(d *draft) (aim, error) {
+		goal, err := d.head, error(nil)
+		if !at.IsNow() {
+			if goal, err = h.log.Resolve(at); err != nil {
+				return aim{}, err
+			}
+		}
+		if !goal.Root.Exists() {
+			return aim{}, fmt.Errorf("the workspace did not exist at checkpoint %s; choose an earlier one", at)
+		}
+		if err := h.checkPaths(opts.Paths, at, goal, d.head); err != nil {
+			return aim{}, err
+		}
+		return aim{
+			step: Step{Run: h.run, Kind: KindRestore, Author: User, Label: "restore " + at.String()},
+			goal: goal, fresh: goal.known() == merge.Exact,
+			target: func(m *merge.Merger, present tree.Entry) (tree.Entry, error) {
+				return m.Restore(present, goal.Root, goal.known())
+			},
+		}, nil
+	})
+}
+
+// checkPaths refuses a path that neither tree has, which is a slip of the pen.
+func (h *History) checkPaths(paths tree.Paths, at Point, then, now Checkpoint) error {
+	for _, path := range paths {
+		old, oldErr := h.Trees.Lookup(then.Root, path)
+		present, err := h.Trees.Lookup(now.Root, path)
+		if oldErr == nil && err == nil && !old.Exists() && !present.Exists() {
+			return fmt.Errorf("%q is neither in checkpoint %s nor in the workspace; `belay log -- PATH` lists the steps that touched it", path, at)
+		}
+	}
+	return nil
+}
