@@ -1,0 +1,200 @@
+package cage
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/cage/plan"
+	"github.com/belay-sh/belay/internal/cage/proc"
+	"github.com/belay-sh/belay/internal/cage/seccomp"
+)
+
+// channelFD is the init's end of the socket to the supervisor.
+const channelFD = 3
+
+// Main must be the first call of main, and of TestMain. It does not return in a
+// process that [Start] started.
+func Main() {
+	switch {
+	case len(os.Args) == 1 && os.Args[0] == initName && os.Getpid() == 1:
+		runInit()
+		unix.Exit(0)
+	case len(os.Args) == 1 && os.Args[0] == idmapName:
+		unix.Exit(0)
+	}
+	noteIgnored()
+}
+
+// initProcess is PID 1 of the cage.
+type initProcess struct {
+	channel channel
+	witness *witness
+	// The launcher is the confined thread. It takes one grouping and gives one outcome.
+	launch   chan grouping
+	launched chan message
+}
+
+func runInit() {
+	// This keeps the first thread, which stands for the process in /proc, from
+	// becoming the launcher.
+	runtime.LockOSThread()
+	p := &initProcess{channel: channel{fd: channelFD}, launch: make(chan grouping), launched: make(chan message)}
+	if err := p.setUp(); err != nil {
+		var r refusal
+		errors.As(err, &r)
+		_ = p.channel.send(message{kind: msgFailed, value: int(r.at), data: []byte(err.Error())})
+		return
+	}
+	run, err := p.channel.receive()
+	if err != nil {
+		return
+	}
+	p.witness.reset()
+	p.launch <- grouping(run.value)
+	outcome := <-p.launched
+	if p.channel.send(outcome) != nil || outcome.kind != msgStarted {
+		return
+	}
+	go p.serve(outcome.value)
+	p.reap(outcome.value)
+}
+
+func (p *initProcess) setUp() error {
+	// Not dumpable, it cannot be traced, nor its memory and descriptors opened.
+	name := []byte(initName + "\x00")
+	err := errors.Join(
+		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
+		unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0),
+		unix.CloseRange(channelFD, ^uint(0)>>32, unix.CLOSE_RANGE_CLOEXEC))
+	if err != nil {
+		return fmt.Errorf("protect the init: %w", err)
+	}
+	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0)
+	shield()
+
+	// Neither of these depends on the mounts, and each takes a while.
+	aside := make(chan error, 1)
+	go func() {
+		p.witness = newWitness()
+		aside <- raiseLoopback()
+	}()
+	b, err := newBuilder()
+	if err != nil {
+		return err
+	}
+	m, err := p.channel.receive()
+	if err != nil {
+		return fmt.Errorf("read the plan: %w", err)
+	}
+	o, err := decodeOrder(m.data)
+	if err != nil {
+		return fmt.Errorf("read the plan: %w", err)
+	}
+	if err := b.build(o, m.files); err != nil {
+		return err
+	}
+	if err := <-aside; err != nil {
+		return refusedAt(atMount, fmt.Errorf("bring up the loopback interface: %w", err))
+	}
+	procs, err := unix.Open("/proc", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("open /proc: %w", err)
+	}
+	broker := brokerFor(o, proc.Table{FD: procs})
+	if err := broker.Prepare(); err != nil {
+		return err
+	}
+	confined := make(chan error)
+	go p.launcher(o, broker, confined)
+	if err := <-confined; err != nil {
+		return err
+	}
+	defer closeAll(b.listener)
+	return p.channel.send(message{kind: msgReady, files: []int{b.listener, procs}})
+}
+
+func brokerFor(o *order, procs proc.Table) *seccomp.Broker {
+	b := &seccomp.Broker{Procs: procs}
+	for _, g := range o.grants {
+		if g.Right == plan.Connect {
+			b.Granted = append(b.Granted, g.Path)
+		}
+	}
+	for _, s := range o.steps {
+		if s.Op == plan.Scratch {
+			b.Scratch = append(b.Scratch, s.Path)
+		}
+	}
+	return b
+}
+
+func raiseLoopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer closeAll(fd)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+}
+
+// serve passes on the supervisor's signals, and ends the cage when the
+// supervisor is gone.
+func (p *initProcess) serve(command int) {
+	for {
+		m, err := p.channel.receive()
+		if err != nil {
+			unix.Exit(1)
+		}
+		p.deliver(unix.Signal(m.value), command)
+		_ = p.channel.send(message{kind: msgDelivered}) // the next receive fails as well
+	}
+}
+
+// deliver gives the command a signal that the supervisor got, as it would have
+// come without the cage.
+func (p *initProcess) deliver(sig unix.Signal, command int) {
+	if !p.witness.saw(sig) {
+		_ = unix.Kill(command, sig) // it may have just ended
+		return
+	}
+	// It was sent to the whole job. Group 0 is the supervisor's own, whose members
+	// have it already.
+	if group, err := unix.Getpgid(command); err == nil && group > 1 {
+		_ = unix.Kill(-group, sig)
+	}
+}
+
+// reap collects every process that ends, until the command has. Then it kills
+// the rest, and reports when they are gone.
+func (p *initProcess) reap(command int) {
+	var result unix.WaitStatus
+	for over := false; ; {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, unix.WALL|unix.WUNTRACED, nil)
+		switch {
+		case err == unix.EINTR:
+		case err != nil:
+			if over && err == unix.ECHILD {
+				_ = p.channel.send(message{kind: msgEnded, value: int(result)})
+			}
+			return
+		case pid != command || over:
+		case status.Stopped():
+			_ = p.channel.send(message{kind: msgStopped, value: int(status.StopSignal())})
+		default:
+			result, over = status, true
+			// No fork can slip past this: the kernel fails one that a fatal signal overtakes.
+			_ = unix.Kill(-1, unix.SIGKILL)
+		}
+	}
+}

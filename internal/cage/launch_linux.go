@@ -1,0 +1,138 @@
+package cage
+
+import (
+	"fmt"
+	"os/signal"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/cage/plan"
+	"github.com/belay-sh/belay/internal/cage/seccomp"
+)
+
+// launcher confines its thread, waits for the word, and starts the command. The
+// thread ends with it.
+func (p *initProcess) launcher(o *order, broker *seccomp.Broker, confined chan<- error) {
+	runtime.LockOSThread()
+	if unix.Gettid() == unix.Getpid() {
+		// Go never ends its first thread. Holding it leaves the job to another.
+		go p.launcher(o, broker, confined)
+		select {}
+	}
+	listener, err := restrict(o)
+	if err == nil {
+		if err = unix.Chdir(o.dir); err != nil {
+			err = fmt.Errorf("enter the working folder %q as uid %d: %w", o.dir, unix.Getuid(), err)
+		}
+	}
+	if confined <- err; err != nil {
+		return
+	}
+	if listener >= 0 {
+		go broker.Serve(listener)
+	}
+	how := <-p.launch
+
+	// Only an ignored signal stays ignored across the exec.
+	ignored := signalsIn(o.ignored)
+	for _, sig := range ignored {
+		signal.Ignore(sig)
+	}
+	outcome := startCommand(o, how)
+	p.witness.watch(ignored)
+	// The reader of a pipe must not be kept waiting for the init to end.
+	if null, err := unix.Open("/dev/null", unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
+		for fd := range 3 {
+			_ = unix.Dup3(null, fd, 0)
+		}
+	}
+	p.launched <- outcome
+}
+
+// startCommand does what execvp does, in a child.
+func startCommand(o *order, how grouping) message {
+	pidfd := -1
+	sys := &syscall.SysProcAttr{Setpgid: how != sharedGroup, PidFD: &pidfd}
+	if how == foregroundGroup {
+		// If the terminal has just gone, the command will find that out.
+		if tty, err := openTerminal(); err == nil {
+			defer closeAll(tty)
+			sys.Foreground, sys.Ctty = true, tty
+		}
+	}
+	attr := &syscall.ProcAttr{Env: o.env, Files: []uintptr{0, 1, 2}, Sys: sys}
+	program, err := findProgram(o.args[0], plan.Getenv(o.env, "PATH"))
+	pid := 0
+	if err == nil {
+		pid, err = syscall.ForkExec(program, o.args, attr)
+	}
+	if err == unix.ENOEXEC && isText(program) {
+		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", "--", program}, o.args[1:]...), attr)
+	}
+	if err != nil {
+		errno, _ := err.(unix.Errno)
+		return message{kind: msgNoExec, value: int(errno), data: []byte(program)}
+	}
+	return message{kind: msgStarted, value: pid, files: []int{pidfd}}
+}
+
+// findProgram returns the file that name stands for. With an error it returns
+// the one that would have, had it been executable.
+func findProgram(name, search string) (string, error) {
+	var st unix.Stat_t
+	if strings.Contains(name, "/") {
+		if err := unix.Stat(name, &st); err != nil {
+			return "", err
+		}
+		return name, nil
+	}
+	found, err := "", unix.ENOENT
+	for _, file := range candidates(name, search) {
+		if unix.Stat(file, &st) != nil || st.Mode&unix.S_IFMT == unix.S_IFDIR {
+			continue
+		}
+		if unix.Access(file, unix.X_OK) == nil {
+			return file, nil
+		}
+		if found == "" {
+			found, err = file, unix.EACCES
+		}
+	}
+	return found, err
+}
+
+// isText reports whether a shell would take the file for a script.
+func isText(name string) bool {
+	line, ok := firstLine(name)
+	return ok && !strings.Contains(line, "\x00")
+}
+
+func firstLine(name string) (string, bool) {
+	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return "", false
+	}
+	defer closeAll(fd)
+	buf := make([]byte, 256)
+	n, err := unix.Read(fd, buf)
+	line, _, _ := strings.Cut(string(buf[:max(n, 0)]), "\n")
+	return line, err == nil
+}
+
+// candidates returns the files that a command's name may stand for, in order.
+func candidates(name, search string) []string {
+	if strings.Contains(name, "/") {
+		return []string{name}
+	}
+	var files []string
+	for dir := range strings.SplitSeq(search, ":") {
+		if dir == "" {
+			dir = "."
+		}
+		files = append(files, dir+"/"+name)
+	}
+	return files
+}

@@ -1,0 +1,118 @@
+package cage
+
+import (
+	"encoding/binary"
+	"io"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/wire"
+)
+
+// kind says what a message between the supervisor and the init means.
+type kind byte
+
+const (
+	// To the init.
+	msgBuild  kind = iota + 1 // data: an order; files: the id-mapped trees
+	msgRun                    // value: a grouping
+	msgSignal                 // value: a signal that the supervisor got
+
+	// To the supervisor.
+	msgReady     // files: the listener and the cage's /proc
+	msgFailed    // data: the reason; value: the blockedAt, if it is one
+	msgStarted   // value: the command's pid in the cage; files: its pidfd
+	msgNoExec    // value: the errno; data: the program, if one was found
+	msgDelivered // answers msgSignal
+	msgStopped   // value: the signal that stopped the command
+	msgEnded     // value: the wait status; every other process is dead
+)
+
+type message struct {
+	kind  kind
+	value int
+	data  []byte
+	files []int
+}
+
+const (
+	headerSize = 9
+	maxFiles   = 253 // the kernel's limit for one message
+)
+
+// channel is one end of the stream socket between the supervisor and the init.
+type channel struct {
+	fd      int
+	sending sync.Mutex
+}
+
+func (c *channel) send(m message) error {
+	buf := binary.LittleEndian.AppendUint32([]byte{byte(m.kind)}, uint32(m.value))
+	buf = binary.LittleEndian.AppendUint32(buf, uint32(len(m.data)))
+	buf = append(buf, m.data...)
+	var rights []byte
+	if len(m.files) > 0 {
+		rights = unix.UnixRights(m.files...)
+	}
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	for len(buf) > 0 {
+		n, err := unix.SendmsgN(c.fd, buf, rights, nil, unix.MSG_NOSIGNAL)
+		if err == unix.EINTR {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		buf, rights = buf[n:], nil
+	}
+	return nil
+}
+
+// receive returns io.EOF when the other process is gone.
+func (c *channel) receive() (m message, err error) {
+	header := make([]byte, headerSize)
+	if err := c.fill(header, &m); err != nil {
+		return m, err
+	}
+	m.kind, m.value = kind(header[0]), int(binary.LittleEndian.Uint32(header[1:]))
+	m.data = make([]byte, binary.LittleEndian.Uint32(header[5:]))
+	err = c.fill(m.data, &m)
+	return m, err
+}
+
+func (c *channel) fill(buf []byte, m *message) error {
+	control := make([]byte, unix.CmsgSpace(4*maxFiles))
+	for len(buf) > 0 {
+		n, controlSize, flags, _, err := unix.Recvmsg(c.fd, buf, control, unix.MSG_CMSG_CLOEXEC)
+		switch {
+		case err == unix.EINTR:
+			continue
+		case err == unix.ECONNRESET || err == nil && n == 0:
+			return io.EOF
+		case err != nil:
+			return err
+		case flags&unix.MSG_CTRUNC != 0:
+			return unix.EMFILE
+		}
+		parts, err := unix.ParseSocketControlMessage(control[:controlSize])
+		if err != nil {
+			return wire.ErrMalformed
+		}
+		for _, part := range parts {
+			files, _ := unix.ParseUnixRights(&part) // nothing else is ever sent
+			m.files = append(m.files, files...)
+		}
+		buf = buf[n:]
+	}
+	return nil
+}
+
+func closeAll(fds ...int) {
+	for _, fd := range fds {
+		if fd >= 0 {
+			_ = unix.Close(fd)
+		}
+	}
+}

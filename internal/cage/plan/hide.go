@@ -1,0 +1,154 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+)
+
+// target is a path to put out of reach.
+type target struct {
+	resolved
+	private bool // the cage must not be able to create it either
+}
+
+// addHidden applies the credential stores, --hide and belay's own folders.
+func (p *planner) addHidden() error {
+	targets := p.secretTargets()
+	for _, name := range p.policy.Hide {
+		r := p.resolve(name)
+		switch {
+		case !path.IsAbs(name):
+			return fmt.Errorf("--hide %q: not an absolute path", name)
+		case r.path == "/" || r.path == p.workspace || reserved(r.path):
+			return fmt.Errorf("--hide %q: the command cannot run without %q; hide something inside it", name, r.path)
+		}
+		targets = append(targets, target{resolved: r})
+	}
+	for _, name := range p.policy.Private {
+		if !path.IsAbs(name) {
+			return fmt.Errorf("belay's folder %q is not an absolute path", name)
+		}
+		targets = append(targets, target{p.resolve(name), true})
+	}
+	for _, t := range slices.Clone(targets) {
+		for _, alias := range p.aliases(t.path)[1:] {
+			if r := p.resolve(alias); !slices.Contains(p.granted, r.path) {
+				targets = append(targets, target{r, t.private})
+			}
+		}
+	}
+
+	for _, t := range targets {
+		p.hide(t.resolved)
+	}
+	if p.host.User.FromRoot {
+		for _, t := range targets {
+			// Freezing a folder must not open it.
+			if t.err != nil && p.view(t.deepest) == readOnly {
+				p.node(t.deepest).file = !p.resolve(t.deepest).info.Mode.IsDir()
+			}
+		}
+		p.hideClosed(p.root)
+	}
+	// Only now is it settled what surrounds each target.
+	for _, t := range targets {
+		if err := p.hold(t); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *planner) hide(r resolved) {
+	if r.err != nil {
+		if errors.Is(r.err, fs.ErrNotExist) || errors.Is(r.err, errLoop) {
+			return
+		}
+		// A folder on the way cannot be searched. The cage might change its
+		// mode, so the whole of it has to go.
+		r = p.resolve(r.deepest)
+	}
+	if r.path != "/" && p.view(r.path).fromHost() {
+		p.set(r, hidden)
+	}
+}
+
+// hold keeps a target hidden while things change around it.
+//
+// A mount hides only what exists, and it falls off when the host renames a new
+// file over the old one, which is how most tools save a login. So the folder
+// around such a target is frozen. A writable folder cannot be frozen without
+// refusing new entries in it, a price that only belay's own folders are worth.
+func (p *planner) hold(t target) error {
+	for _, l := range t.links {
+		if p.view(l.path) == writable {
+			p.keep([]link{l})
+		}
+	}
+	around := t.deepest
+	switch {
+	case t.err == nil && t.info.Mode.IsDir():
+		return nil
+	case t.err == nil:
+		around = path.Dir(t.path)
+	}
+	view := p.view(around)
+	if !view.fromHost() || !t.private && (view == writable || within(around, p.workspace)) {
+		return nil
+	}
+	if info, err := p.stat(around); err == nil && !info.Mode.IsDir() {
+		// A file is in the way of the target. It only has to stay there.
+		p.node(around).file = true
+		return nil
+	}
+	if within(around, p.workspace) {
+		return fmt.Errorf("belay's folder %q would lie in the workspace, where the command could create it; move it elsewhere", t.path)
+	}
+	n := p.node(around)
+	n.frozen = true
+	n.mustFreeze = n.mustFreeze || t.private
+	return nil
+}
+
+// secretTargets returns the credential stores that no grant names.
+func (p *planner) secretTargets() []target {
+	var opened []string
+	for _, r := range p.secrets() {
+		if slices.Contains(p.granted, r.path) {
+			opened = append(opened, r.path)
+		}
+	}
+	var targets []target
+	add := func(r resolved) bool {
+		// A variable or a link may point anywhere, as in GNUPGHOME=$HOME.
+		if withinAny(r.path, opened) || slices.Contains(p.granted, r.path) || r.path == "/" || within(p.home, r.path) {
+			return false
+		}
+		targets = append(targets, target{resolved: r})
+		return true
+	}
+	for _, r := range p.secrets() {
+		if !add(r) || !r.info.Mode.IsDir() || !p.view(r.path).fromHost() {
+			continue
+		}
+		// Dotfile managers fill a real folder with links into their own.
+		entries, _ := p.host.Files.List(r.path) // what cannot be listed is hidden all the same
+		for _, e := range entries {
+			if e.Type&fs.ModeSymlink == 0 {
+				continue
+			}
+			// A link to a folder or a program is most often a shortcut, not a secret.
+			if to := p.resolve(path.Join(r.path, e.Name)); to.info.Mode&(fs.ModeType|0o111) == 0 || path.Base(r.path) == ".ssh" {
+				add(to)
+			}
+		}
+	}
+	return targets
+}
+
+func (p *planner) isSecret(name string) bool {
+	return slices.ContainsFunc(p.secrets(), func(r resolved) bool { return within(name, r.path) })
+}

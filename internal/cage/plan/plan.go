@@ -1,0 +1,172 @@
+// Package plan turns a policy into the list of things that the kernel is asked
+// to do. It makes no system call: what it needs to know about the machine comes
+// in through [Host], so every decision can be tested anywhere.
+package plan
+
+import (
+	"io/fs"
+	"strings"
+)
+
+// Places inside every cage.
+const (
+	OwnDir      = "/run/belay"
+	SocketPath  = OwnDir + "/socket"
+	BinDir      = OwnDir + "/bin"
+	ProgramPath = BinDir + "/belay"
+	// Console is the name of the caller's terminal. Its name on the host is
+	// taken by the cage's own set of pseudo-terminals.
+	Console = "/dev/console"
+)
+
+// Policy is what the user asked for. All paths are absolute.
+type Policy struct {
+	Workspace, Dir, Home       string
+	Private                    []string
+	Read, Write, Hide, Sockets []string
+	Env                        []string
+}
+
+// Host holds the facts about the machine.
+type Host struct {
+	Files     Files
+	User      User
+	Memory    uint64 // bytes
+	Terminal  string // the device behind stdio, if it is a terminal
+	Passwd    string // the text of /etc/passwd
+	Group     string // the text of /etc/group
+	Mountinfo string // the text of /proc/self/mountinfo
+}
+
+// Files is a view of the host's file system. No method follows a final symlink.
+type Files interface {
+	Stat(path string) (Info, error)
+	Readlink(path string) (string, error)
+	List(path string) ([]Entry, error)
+}
+
+// Info describes a file.
+type Info struct {
+	Mode     fs.FileMode
+	UID, GID int
+}
+
+// Entry is a name in a folder.
+type Entry struct {
+	Name string
+	Type fs.FileMode
+}
+
+// Op is the kind of a [Step].
+type Op uint8
+
+// The first five create an entry, always in one of the cage's own file
+// systems. The others mount something on an entry that exists.
+const (
+	Folder   Op = iota + 1 // a folder with Mode
+	File                   // a file with Mode, holding Data
+	Link                   // a symlink to Data
+	Listener               // the supervisor's socket
+	Program                // the running binary
+	Bind                   // the host's path Data, with all that is mounted beneath it
+	Cover                  // a read-only file with Mode, holding Data
+	Frame                  // an empty file system with Mode, read-only once it is filled
+	Scratch                // an empty writable file system with Mode, of at most Size bytes
+	Proc                   // the cage's processes
+	Ptys                   // the cage's pseudo-terminals
+)
+
+// Step is one action in building the cage's root.
+type Step struct {
+	Op   Op
+	Path string
+	Data string
+	Mode uint32
+	Size uint64
+
+	// For Bind only.
+	Writable bool
+	Devices  bool
+	Optional bool // nobody asked for it by name, so it may have vanished since
+}
+
+// Right is what Landlock allows on a path and beneath it.
+type Right uint8
+
+// The rights, which add up along a path.
+const (
+	Read    Right = iota + 1 // read, list and execute
+	Write                    // anything but making devices and connecting
+	Use                      // write to and control files that exist
+	Connect                  // connect to a socket that the host made
+)
+
+// Grant is one Landlock rule.
+type Grant struct {
+	Path  string
+	Right Right
+}
+
+// Plan is a complete description of one cage.
+type Plan struct {
+	Remaps []Remap // applied to the host's paths before any step
+	Steps  []Step  // in order, starting from an empty root
+	Grants []Grant
+	Dir    string
+	Env    []string
+
+	planner *planner
+}
+
+// Make plans a cage. An error names the path that cannot be honoured, and why.
+func Make(policy Policy, host Host) (*Plan, error) {
+	p := &planner{policy: policy, host: host, root: &node{path: "/"}, stats: map[string]stat{}}
+	p.plan = &Plan{planner: p}
+	p.addBase()
+	for _, add := range []func() error{p.addGrants, p.addHidden, p.setDir} {
+		if err := add(); err != nil {
+			return nil, err
+		}
+	}
+	p.setEnv()
+	if err := p.emit(p.root, place{}); err != nil {
+		return nil, err
+	}
+	return p.plan, nil
+}
+
+// Shows reports whether the host's file at path, after following symlinks, is
+// in the cage. If not, it returns the path that a grant would have to name.
+func (p *Plan) Shows(path string) (target string, shown bool) {
+	target = p.planner.resolve(path).path
+	return target, p.planner.view(target).fromHost()
+}
+
+type planner struct {
+	policy Policy
+	host   Host
+	plan   *Plan
+	root   *node
+	stats  map[string]stat
+
+	workspace string
+	home      string
+	granted   []string   // the resolved paths of the workspace and of the user's grants
+	stores    []resolved // see secrets
+	mounts    []mount    // see aliases
+}
+
+// within reports whether path is dir or lies beneath it. Both are clean.
+func within(path, dir string) bool {
+	rest, ok := strings.CutPrefix(path, dir)
+	return ok && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+func withinAny(path string, dirs []string) bool {
+	for _, dir := range dirs {
+		if within(path, dir) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,89 @@
+package cage
+
+import (
+	"fmt"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/cage/plan"
+)
+
+// remap makes the id-mapped copies of the host's trees, which only root can do.
+// It returns the paths that got one, and the detached copies.
+func remap(remaps []plan.Remap, user plan.User) (paths []string, trees []int, err error) {
+	namespaces := map[[2]int]int{}
+	defer func() {
+		for _, fd := range namespaces {
+			closeAll(fd)
+		}
+	}()
+	one := func(m plan.Remap) (int, error) {
+		owner := [2]int{m.UID, m.GID}
+		if _, ok := namespaces[owner]; !ok {
+			fd, err := idNamespace(plan.Swap(user.UIDs, m.UID, user.UID), plan.Swap(user.GIDs, m.GID, user.GID))
+			if err != nil {
+				return -1, err
+			}
+			namespaces[owner] = fd
+		}
+		return mappedTree(m.Path, namespaces[owner])
+	}
+	for _, m := range remaps {
+		tree, err := one(m)
+		if err == nil {
+			paths, trees = append(paths, m.Path), append(trees, tree)
+		} else if m.Required {
+			closeAll(trees...)
+			return nil, nil, fmt.Errorf("commands never run as root, and %q cannot be lent to uid %d (id-mapped mount: %w), "+
+				"which takes CAP_SYS_ADMIN and a file system such as ext4, xfs or btrfs; "+
+				"start belay as an ordinary user, or hand it over with: chown -R %d:%d %s",
+				m.Path, user.UID, err, user.UID, user.GID, shellQuote(m.Path))
+		}
+	}
+	return paths, trees, nil
+}
+
+// idNamespace returns a user namespace that exists only to carry the maps.
+func idNamespace(uids, gids []plan.IDRange) (int, error) {
+	pid, err := syscall.ForkExec(selfPath, []string{idmapName}, &syscall.ProcAttr{
+		Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: idMap(uids), GidMappings: idMap(gids)},
+	})
+	if err != nil {
+		return -1, err
+	}
+	// The namespace can be opened until the process is reaped, dead or alive.
+	_ = unix.Kill(pid, unix.SIGKILL)
+	defer func() { go reap(pid) }()
+	return unix.Open("/proc/"+strconv.Itoa(pid)+"/ns/user", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+}
+
+func mappedTree(name string, namespace int) (int, error) {
+	source, err := openExact(unix.AT_FDCWD, name)
+	if err != nil {
+		return -1, err
+	}
+	defer closeAll(source)
+	tree, err := unix.OpenTree(source, "", cloneTree|unix.AT_EMPTY_PATH)
+	if err != nil {
+		return -1, err
+	}
+	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace), Propagation: unix.MS_PRIVATE}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr); err != nil {
+		closeAll(tree)
+		return -1, err
+	}
+	return tree, nil
+}
+
+// sharePipes lets another uid open root's pipes again as /dev/stdout and the
+// like. A pipe without a name can be opened only through a process that has it.
+func sharePipes(stdio [3]int) {
+	for _, fd := range stdio {
+		var fs unix.Statfs_t
+		if unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.PIPEFS_MAGIC {
+			_ = unix.Fchmod(fd, 0o666) // the descriptor itself works regardless
+		}
+	}
+}

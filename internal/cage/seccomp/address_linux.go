@@ -1,0 +1,166 @@
+package seccomp
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxAddress is the size of struct sockaddr_storage.
+const maxAddress = 128
+
+type fileID struct{ device, inode uint64 }
+
+// address copies a socket address from the caller. One that names a file is
+// judged, and replaced by a name for the very file that was judged. All others,
+// abstract names included, are confined by the network namespace.
+func (c *call) address(at uint64, size int32) ([]byte, error) {
+	if size < 0 || size > maxAddress {
+		return nil, unix.EINVAL
+	}
+	raw, err := c.read(span(at, uint64(size)))
+	if err != nil || len(raw) <= 2 || binary.NativeEndian.Uint16(raw) != unix.AF_UNIX || raw[2] == 0 {
+		return raw, err
+	}
+	if len(raw) > unix.SizeofSockaddrUnix {
+		return nil, unix.EINVAL
+	}
+	file, err := unix.Open(c.callersPath(unix.ByteSliceToString(raw[2:])), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	c.opened = append(c.opened, file)
+	name := "/proc/self/fd/" + strconv.Itoa(file)
+	if err := c.broker.judge(file, name); err != nil {
+		return nil, err
+	}
+	return append(append(raw[:2], name...), 0), nil
+}
+
+// callersPath returns a path that means to the broker what name does to the caller.
+func (c *call) callersPath(name string) string {
+	self := "/proc/" + strconv.Itoa(int(c.tid)) + "/"
+	for _, alias := range [][2]string{{"/proc/self/", ""}, {"/proc/thread-self/", ""}, {"/dev/fd/", "fd/"}} {
+		if rest, ok := strings.CutPrefix(name, alias[0]); ok {
+			return self + alias[1] + rest
+		}
+	}
+	if name[0] != '/' {
+		return self + "cwd/" + name
+	}
+	return name
+}
+
+// judge allows what Landlock's ABI 9 would: a granted socket, or one that was
+// bound in the cage.
+func (b *Broker) judge(file int, name string) error {
+	var st unix.Stat_t
+	if err := unix.Fstat(file, &st); err != nil {
+		return err
+	}
+	switch {
+	case st.Mode&unix.S_IFMT != unix.S_IFSOCK:
+		return unix.ECONNREFUSED
+	case b.granted[fileID{st.Dev, st.Ino}], b.scratch[st.Dev], b.boundInside(file, st.Ino):
+		return nil
+	case abandoned(name):
+		return unix.ECONNREFUSED // which is how servers recognise their own leftovers
+	}
+	return unix.EACCES
+}
+
+// abandoned reports whether nothing is bound to the socket file. Connecting a
+// datagram socket tells, and a server does not notice it.
+func abandoned(name string) bool {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Close(fd) }()
+	return unix.Connect(fd, &unix.SockaddrUnix{Name: name}) == unix.ECONNREFUSED
+}
+
+// boundInside reports whether a socket of the cage's network namespace is bound
+// to the file. The kernel gives only 32 bits of the inode number, so the file
+// must also lie where the cage could have made it.
+func (b *Broker) boundInside(file int, inode uint64) bool {
+	var fs unix.Statfs_t
+	if unix.Fstatfs(file, &fs) != nil || fs.Flags&unix.ST_RDONLY != 0 {
+		return false
+	}
+	device, ok := b.superblock(file)
+	return ok && isBound(device, uint32(inode))
+}
+
+// superblock returns the kernel's own number for the file's file system, which
+// on btrfs and overlayfs is not the one that stat gives.
+func (b *Broker) superblock(file int) (device uint32, ok bool) {
+	id := b.Procs.Field("self/fdinfo/"+strconv.Itoa(file), "mnt_id")
+	mounts, err := os.ReadFile("/proc/self/mountinfo")
+	if err != nil {
+		return 0, false
+	}
+	for line := range strings.Lines(string(mounts)) {
+		if rest, found := strings.CutPrefix(line, id+" "); found {
+			var parent, major, minor uint32
+			_, err := fmt.Sscanf(rest, "%d %d:%d", &parent, &major, &minor)
+			return major<<20 | minor, err == nil
+		}
+	}
+	return 0, false
+}
+
+// From linux/unix_diag.h.
+const (
+	sizeofDiagRequest = 24
+	sizeofDiagReply   = 16
+	diagShowVFS       = 2
+	diagAttrVFS       = 1
+)
+
+// isBound asks the kernel for the Unix sockets of this network namespace.
+func isBound(device, inode uint32) bool {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Close(fd) }()
+	order := binary.NativeEndian
+	request := make([]byte, unix.SizeofNlMsghdr+sizeofDiagRequest)
+	order.PutUint32(request, uint32(len(request)))
+	order.PutUint16(request[4:], unix.SOCK_DIAG_BY_FAMILY)
+	order.PutUint16(request[6:], unix.NLM_F_REQUEST|unix.NLM_F_DUMP)
+	body := request[unix.SizeofNlMsghdr:]
+	body[0] = unix.AF_UNIX
+	order.PutUint32(body[4:], ^uint32(0)) // in any state
+	order.PutUint32(body[12:], diagShowVFS)
+	if _, err := unix.Write(fd, request); err != nil {
+		return false
+	}
+	buf := make([]byte, 1<<15)
+	for {
+		n, from, err := unix.Recvfrom(fd, buf, 0)
+		if sender, ok := from.(*unix.SockaddrNetlink); err != nil || !ok || sender.Pid != 0 {
+			return false
+		}
+		replies, err := syscall.ParseNetlinkMessage(buf[:n])
+		if err != nil {
+			return false
+		}
+		for _, reply := range replies {
+			if reply.Header.Type != unix.SOCK_DIAG_BY_FAMILY {
+				return false
+			}
+			// The attribute that was asked for comes first, if there is a file.
+			attr := reply.Data[min(sizeofDiagReply, len(reply.Data)):]
+			if len(attr) >= 12 && order.Uint16(attr[2:]) == diagAttrVFS && order.Uint32(attr[4:]) == inode && order.Uint32(attr[8:]) == device {
+				return true
+			}
+		}
+	}
+}

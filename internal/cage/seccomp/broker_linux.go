@@ -1,0 +1,282 @@
+package seccomp
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"strconv"
+	"sync"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/cage/proc"
+)
+
+// InterruptSignal breaks the broker out of a blocked call. The process that
+// serves must leave Go's handler for it in place.
+const InterruptSignal = unix.Signal(63)
+
+// errRestart is the kernel's ERESTARTSYS: the caller handles its signal, and the
+// call then starts again or fails with EINTR as the handler's flags say.
+const errRestart = unix.Errno(512)
+
+// watchInterval is how soon a blocked call notices that its caller has a signal.
+const watchInterval = 5 * time.Millisecond
+
+// Broker answers the filter's notifications, from inside the cage's namespaces.
+//
+// The caller's other threads can change its memory and its descriptors at any
+// time. So the broker copies both, judges the copy, and makes the call itself.
+type Broker struct {
+	Procs   proc.Table
+	Granted []string // the host's sockets that may be reached
+	Scratch []string // folders whose file system only the cage has
+
+	listener int
+	granted  map[fileID]bool
+	scratch  map[uint64]bool
+}
+
+// notification is struct seccomp_notif.
+type notification struct {
+	id         uint64
+	tid, flags uint32
+	call       int32
+	arch       uint32
+	ip         uint64
+	args       [6]uint64
+}
+
+// response is struct seccomp_notif_resp.
+type response struct {
+	id    uint64
+	value int64
+	errno int32
+	flags uint32
+}
+
+// Prepare notes what the paths lead to. It must precede the command's start.
+func (b *Broker) Prepare() error {
+	b.granted, b.scratch = map[fileID]bool{}, map[uint64]bool{}
+	var st unix.Stat_t
+	for _, name := range b.Granted {
+		if err := unix.Stat(name, &st); err != nil {
+			return fmt.Errorf("socket %q: %w", name, err)
+		}
+		b.granted[fileID{st.Dev, st.Ino}] = true
+	}
+	for _, name := range b.Scratch {
+		if err := unix.Stat(name, &st); err != nil {
+			return fmt.Errorf("folder %q: %w", name, err)
+		}
+		b.scratch[st.Dev] = true
+	}
+	proc.SetAction(InterruptSignal, proc.ActionOf(InterruptSignal).Interrupting())
+	return nil
+}
+
+// Serve answers until the listener fails, and then closes it, which makes every
+// brokered call fail.
+func (b *Broker) Serve(listener int) {
+	b.listener = listener
+	for {
+		// Waiting in poll, as the ioctl does not return on every kernel once the
+		// last caller is gone, and spins on others.
+		ready := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
+		c := &call{broker: b, pidfd: -1}
+		_, err := unix.Poll(ready, -1)
+		if err == nil && ready[0].Revents&unix.POLLIN == 0 {
+			break
+		}
+		if err == nil {
+			err = ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&c.notification))
+		}
+		if err == nil {
+			go c.answer()
+		} else if err != unix.EINTR && err != unix.ENOENT {
+			break
+		}
+	}
+	_ = unix.Close(listener)
+}
+
+// call is one system call of a caged thread.
+type call struct {
+	notification
+	broker *Broker
+	pid    int
+	pidfd  int
+	opened []int
+	short  bool // the last message went out only in part
+}
+
+// errContinue has the kernel carry out the call as it was made.
+var errContinue = errors.New("continue")
+
+func (c *call) answer() {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	value, err := c.perform()
+	c.release()
+	if c.pidfd >= 0 {
+		_ = unix.Close(c.pidfd)
+	}
+	r := response{id: c.id, value: int64(value)}
+	if err == errContinue {
+		r.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
+	} else if err != nil {
+		errno := unix.EACCES
+		errors.As(err, &errno)
+		r.value, r.errno = 0, -int32(errno)
+	}
+	// Any error but EINTR means that the caller has been killed.
+	for ioctl(c.broker.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r)) == unix.EINTR {
+		continue
+	}
+}
+
+func (c *call) perform() (int, error) {
+	// The kernel checks the capabilities of whoever makes a call, and the command
+	// must not borrow the init's. This one only lets the broker read the caller.
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	caps := [2]unix.CapUserData{{Effective: 1 << unix.CAP_SYS_PTRACE, Permitted: 1 << unix.CAP_SYS_PTRACE}}
+	if err := unix.Capset(&header, &caps[0]); err != nil {
+		return 0, err
+	}
+	if c.call == unix.SYS_KILL {
+		return 0, c.killGroup()
+	}
+	fd, err := c.descriptor(int32(c.args[0]))
+	if err != nil {
+		return 0, err
+	}
+	switch c.call {
+	case unix.SYS_CONNECT:
+		return 0, c.connect(fd)
+	case unix.SYS_SENDTO:
+		return c.sendto(fd)
+	case unix.SYS_SENDMSG:
+		return c.sendmsg(fd, c.args[1], int(int32(c.args[2])))
+	case unix.SYS_SENDMMSG:
+		return c.sendmmsg(fd)
+	case unix.SYS_FCNTL, unix.SYS_IOCTL:
+		return 0, c.setAsync(fd)
+	}
+	return 0, unix.ENOSYS
+}
+
+// waiting reports whether the caller still waits, and so whether its number
+// still means the same thread.
+func (c *call) waiting() bool {
+	for {
+		if err := ioctl(c.broker.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&c.id)); err != unix.EINTR {
+			return err == nil
+		}
+	}
+}
+
+// descriptor returns a copy of one of the caller's, valid until release.
+func (c *call) descriptor(fd int32) (int, error) {
+	if c.pidfd < 0 {
+		c.pid = int(c.tid)
+		pidfd, err := unix.PidfdOpen(c.pid, 0)
+		if err != nil { // not the first thread of its process
+			c.pid, _ = strconv.Atoi(c.broker.Procs.Field(strconv.Itoa(c.pid)+"/status", "Tgid"))
+			if pidfd, err = unix.PidfdOpen(c.pid, 0); err != nil {
+				return -1, err
+			}
+		}
+		c.pidfd = pidfd
+	}
+	copied, err := unix.PidfdGetfd(c.pidfd, int(fd), 0)
+	if err == nil {
+		c.opened = append(c.opened, copied)
+	}
+	return copied, err
+}
+
+func (c *call) release() { c.releaseFrom(0) }
+
+func (c *call) releaseFrom(first int) {
+	for _, fd := range c.opened[first:] {
+		_ = unix.Close(fd)
+	}
+	c.opened = c.opened[:first]
+}
+
+// read copies the caller's memory.
+func (c *call) read(from ...unix.RemoteIovec) ([]byte, error) {
+	size := 0
+	for _, part := range from {
+		size += part.Len
+	}
+	if size == 0 {
+		return nil, nil
+	}
+	buf := make([]byte, size)
+	n, err := unix.ProcessVMReadv(int(c.tid), []unix.Iovec{{Base: &buf[0], Len: uint64(size)}}, from, 0)
+	if err == nil && (n < size || !c.waiting()) {
+		err = unix.EFAULT
+	}
+	return buf, err
+}
+
+func span(address, size uint64) unix.RemoteIovec {
+	return unix.RemoteIovec{Base: uintptr(address), Len: int(size)}
+}
+
+// block makes a call that may wait, and interrupts it as the kernel would have:
+// when the caller has a signal to handle, or has been killed.
+func (c *call) block(f func() (int, error)) (int, error) {
+	var (
+		mu                sync.Mutex
+		done              bool
+		sightings         int
+		timer             *time.Timer
+		thread, confirmed = unix.Gettid(), 2
+	)
+	mu.Lock()
+	timer = time.AfterFunc(watchInterval, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		if done {
+			return
+		}
+		// A signal turns the caller's wait from interruptible to killable, which
+		// shows as state D. So, for an instant, does taking a lock.
+		if p, _ := c.broker.Procs.Get(int(c.tid)); p.State == 'D' || !c.waiting() {
+			sightings++
+		} else if sightings < confirmed {
+			sightings = 0
+		}
+		if sightings >= confirmed {
+			_ = unix.Tgkill(unix.Getpid(), thread, InterruptSignal)
+		}
+		timer.Reset(watchInterval)
+	})
+	mu.Unlock()
+	for {
+		n, err := f()
+		mu.Lock()
+		done = err != unix.EINTR || sightings >= confirmed
+		finished := done
+		mu.Unlock()
+		if !finished {
+			continue
+		}
+		timer.Stop()
+		if err == unix.EINTR {
+			err = errRestart
+		}
+		return n, err
+	}
+}
+
+func ioctl(fd int, request uintptr, arg unsafe.Pointer) error {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(arg)); errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -1,0 +1,259 @@
+package cage
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/cage/plan"
+	"github.com/belay-sh/belay/internal/cage/proc"
+)
+
+const selfPath = "/proc/self/exe"
+
+// Cage is a built cage. Its methods may be called from any goroutine.
+type Cage struct {
+	spec     Spec
+	stdio    [3]int
+	plan     *plan.Plan
+	pid      int
+	pidfd    int
+	channel  channel
+	listener net.Listener
+	procs    proc.Table
+	reaped   chan struct{} // closed when the init, and so every caged process, is gone
+	resumed  chan struct{} // tells Run that a pause is over
+
+	// busy is held by Run, so that Close leaves it its descriptors.
+	busy      sync.Mutex
+	closeOnce sync.Once
+
+	mu       sync.Mutex
+	phase    phase
+	pauses   int
+	unpause  func()
+	signaled syscall.Signal
+}
+
+type phase int
+
+const (
+	built phase = iota
+	running
+	ended // and no caged process is left
+	closed
+)
+
+// Start builds a cage, all but starting the command. If the machine does not
+// allow that, the error is a [*BlockedError]. The caller must call Close.
+func Start(spec Spec) (*Cage, error) {
+	if len(spec.Args) == 0 {
+		return nil, errors.New("no command to run")
+	}
+	if slices.ContainsFunc(slices.Concat(spec.Args, spec.Env), func(s string) bool { return strings.Contains(s, "\x00") }) {
+		return nil, errors.New("an argument or a variable holds a NUL byte, which no command can be given")
+	}
+	abi, err := landlockABI(spec.MaxABI)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cage{spec: spec, pidfd: -1, procs: proc.Table{FD: -1}, reaped: make(chan struct{}), resumed: make(chan struct{}, 1)}
+	if c.stdio, err = stdioOf(spec, plan.ForABI(abi)); err != nil {
+		return nil, err
+	}
+	user, err := chooseUser(spec.Workspace)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("connect to the cage's init: %w", err)
+	}
+	c.channel.fd = pair[0]
+
+	// The init takes longer to come up than the plan takes to make.
+	spawned := make(chan error, 1)
+	go c.parent(user, pair[1], spawned)
+	build, err := c.prepare(user, abi)
+	defer closeAll(build.files...)
+	if spawnErr := <-spawned; spawnErr != nil {
+		closeAll(c.channel.fd)
+		return nil, spawnErr
+	}
+	if err == nil {
+		err = c.build(build)
+	}
+	if err != nil {
+		_ = c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// parent starts the init and waits for it. The kernel kills the init when the
+// thread that started it ends, so this goroutine keeps its thread until then.
+func (c *Cage) parent(user plan.User, channel int, spawned chan<- error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	sys := &syscall.SysProcAttr{
+		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
+		UidMappings: idMap(user.UIDs),
+		GidMappings: idMap(user.GIDs),
+		// An exec under a uid other than 0 keeps only the ambient capabilities.
+		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_DAC_OVERRIDE, unix.CAP_SYS_PTRACE},
+		Pdeathsig:   unix.SIGKILL,
+		PidFD:       &c.pidfd,
+	}
+	if user.FromRoot {
+		sys.GidMappingsEnableSetgroups = true
+		sys.Credential = &syscall.Credential{Uid: uint32(user.UID), Gid: uint32(user.GID)}
+	}
+	pid, err := syscall.ForkExec(selfPath, []string{initName}, &syscall.ProcAttr{
+		Env:   []string{"GOMAXPROCS=2"},
+		Files: []uintptr{uintptr(c.stdio[0]), uintptr(c.stdio[1]), uintptr(c.stdio[2]), uintptr(channel)},
+		Sys:   sys,
+	})
+	closeAll(channel)
+	if err != nil {
+		closeAll(c.pidfd)
+		spawned <- spawnError(err, user)
+		return
+	}
+	c.pid = pid
+	spawned <- nil
+	reap(pid)
+	close(c.reaped)
+}
+
+func reap(pid int) {
+	for {
+		if _, err := unix.Wait4(pid, nil, 0, nil); err != unix.EINTR {
+			return
+		}
+	}
+}
+
+func idMap(ids []plan.IDRange) []syscall.SysProcIDMap {
+	var out []syscall.SysProcIDMap
+	for _, r := range ids {
+		out = append(out, syscall.SysProcIDMap{ContainerID: r.Inside, HostID: r.Outside, Size: r.Count})
+	}
+	return out
+}
+
+func spawnError(err error, user plan.User) error {
+	tried := fmt.Errorf("create the namespaces: %w", err)
+	if user.FromRoot {
+		tried = fmt.Errorf("create the namespaces for uid %d: %w", user.UID, err)
+	}
+	switch err {
+	case unix.ENOSPC, unix.EUSERS:
+		return blocked(atLimit, tried)
+	case unix.EPERM, unix.EACCES, unix.EINVAL, unix.ENOSYS:
+		return blocked(atClone, tried)
+	}
+	return tried
+}
+
+func blocked(at blockedAt, err error) error {
+	return &BlockedError{Cause: diagnose(at, text), Program: programPath(), Err: err}
+}
+
+// prepare makes the plan, and the message that has the init carry it out.
+func (c *Cage) prepare(user plan.User, abi int) (message, error) {
+	host, err := inspectHost(user, c.stdio)
+	if err != nil {
+		return message{}, err
+	}
+	s := c.spec
+	c.plan, err = plan.Make(plan.Policy{
+		Workspace: s.Workspace, Dir: s.Dir, Home: s.Home, Private: s.Private,
+		Read: s.Read, Write: s.Write, Hide: s.Hide, Sockets: s.Sockets, Env: s.Env,
+	}, host)
+	if err != nil {
+		return message{}, err
+	}
+	o := order{
+		steps: c.plan.Steps, grants: c.plan.Grants, program: programPath(),
+		dir: c.plan.Dir, args: s.Args, env: c.plan.Env,
+		abi: abi, fromRoot: user.FromRoot, ignored: ignoredAtStart,
+	}
+	m := message{kind: msgBuild}
+	if user.FromRoot {
+		sharePipes(c.stdio)
+		if o.remapped, m.files, err = remap(c.plan.Remaps, user); err != nil {
+			return message{}, err
+		}
+	}
+	m.data = o.encode()
+	return m, nil
+}
+
+func (c *Cage) build(order message) error {
+	// An init that has failed already says why, though it takes no order.
+	sendErr := c.channel.send(order)
+	if sendErr != nil {
+		_ = unix.Shutdown(c.channel.fd, unix.SHUT_WR)
+	}
+	m, err := c.channel.receive()
+	switch {
+	case err == nil && m.kind == msgFailed && m.value != 0:
+		return blocked(blockedAt(m.value), errors.New(string(m.data)))
+	case err == nil && m.kind == msgFailed:
+		return fmt.Errorf("build the cage: %s", m.data)
+	case sendErr != nil:
+		return fmt.Errorf("build the cage: send the plan: %w", sendErr)
+	case err == io.EOF:
+		return errors.New("build the cage: its init ended early")
+	case err != nil:
+		return fmt.Errorf("build the cage: %w", err)
+	}
+	c.procs.FD = m.files[1]
+	socket := os.NewFile(uintptr(m.files[0]), SocketPath)
+	c.listener, err = net.FileListener(socket)
+	return errors.Join(err, socket.Close())
+}
+
+// Listener returns the socket that the cage reaches at [SocketPath]. Close closes it.
+func (c *Cage) Listener() net.Listener { return c.listener }
+
+// PID returns the host's number for the cage's init.
+func (c *Cage) PID() int { return c.pid }
+
+// Close kills whatever is left in the cage, which makes a running Run return as
+// if the command had got SIGKILL. No caged process is alive afterwards.
+func (c *Cage) Close() error {
+	c.closeOnce.Do(func() {
+		c.mu.Lock()
+		was := c.phase
+		c.phase = closed
+		c.mu.Unlock()
+		c.kill()
+		// Otherwise only the init is left, and all it does is free the namespaces.
+		if was == running {
+			<-c.reaped
+		}
+		if c.listener != nil {
+			_ = c.listener.Close() // the caller may have closed it
+		}
+		go func() {
+			c.busy.Lock()
+			defer c.busy.Unlock()
+			closeAll(c.channel.fd, c.pidfd, c.procs.FD)
+		}()
+	})
+	return nil
+}
+
+func (c *Cage) kill() {
+	_ = unix.PidfdSendSignal(c.pidfd, unix.SIGKILL, nil, 0) // fails once it is gone
+}
