@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/belay-sh/belay/internal/merge"
@@ -48,13 +49,28 @@ func (d *draft) last() Step { return d.steps[len(d.steps)-1] }
 func (h *History) openScanner() *tree.Scanner {
 	if h.scanner == nil {
 		h.scanner = tree.NewScanner(h.Trees, h.Workspace, h.Rules, h.store.Path("scan"))
+		h.scanner.Cover(cmp.Or(h.SharedGit, h.lastSharedGit()))
 	}
 	return h.scanner
 }
 
+// lastSharedGit returns the shared git folder of the last checkpoint. A run
+// that destroyed the pointer to it must still be undone there too.
+func (h *History) lastSharedGit() string {
+	if h.log.head == nil {
+		return ""
+	}
+	shared, _ := h.Trees.Lookup(h.log.head.Root, tree.SharedGit)
+	return shared.Target
+}
+
 // scan stores the present files. A quick scan is for the steps of a live run.
 func (h *History) scan(d *draft, quick bool) (Checkpoint, error) {
-	result, err := h.openScanner().Scan(tree.Options{Quick: quick && h.run != 0, Budget: h.budget, Progress: h.Progress})
+	scanner := h.openScanner()
+	if quick = quick && h.run != 0; quick {
+		scanner.Watch(0)
+	}
+	result, err := scanner.Scan(tree.Options{Quick: quick, Budget: h.budget, Progress: h.Progress})
 	if err != nil {
 		return Checkpoint{}, err
 	}

@@ -24,8 +24,9 @@ type Edit struct {
 	Path     string
 	From, To tree.Kind
 	// Merged is set for a text file that keeps later edits.
-	Merged      bool
-	Rebuildable bool
+	Merged bool
+	// Rebuildable is the rebuildable folder that the path is or lies in.
+	Rebuildable string
 }
 
 // A Result is what an undo or a restore did, or with DryRun would do.
@@ -146,7 +147,7 @@ func (h *History) prepare(opts Options, choose func(*draft) (aim, error)) (*inte
 // mayHoldRebuildable reports an edit that a stale view of rebuildable folders
 // is not enough for.
 func mayHoldRebuildable(e Edit) bool {
-	return e.Rebuildable || e.From == tree.Dir && e.To != tree.Dir
+	return e.Rebuildable != "" || e.From == tree.Dir && e.To != tree.Dir
 }
 
 func (h *History) plan(a aim, opts Options, present Checkpoint) (tree.Entry, Result, error) {

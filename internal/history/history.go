@@ -20,11 +20,15 @@ var ErrEmpty = errors.New("this workspace has no history yet; `belay run` or `be
 type Config struct {
 	State, Workspace string
 	Rules            tree.Rules
-	Retention        Retention
+	// SharedGit is the git folder of a linked worktree, to be saved with it.
+	SharedGit string
+	Retention Retention
 	// Pause stops the processes of the live runs while files are written.
 	Pause func(live []RunID) (resume func(), err error)
 	// Notify is told what a user who is watching should know. It may be nil.
-	Notify   func(message string)
+	Notify func(message string)
+	// Waiting is called if another process keeps the lock for long. It may be nil.
+	Waiting  func()
 	Progress *tree.Progress
 	// Now is the clock; nil means the real one.
 	Now func() time.Time
@@ -75,13 +79,6 @@ func (h *History) Close() error {
 	return h.store.Close()
 }
 
-// Hold waits for the work in progress and keeps more from starting, so that the
-// process can be stopped without holding up others.
-func (h *History) Hold() (release func()) {
-	h.mu.Lock()
-	return h.mu.Unlock
-}
-
 func (h *History) notify(format string, args ...any) {
 	if h.Notify != nil {
 		h.Notify(fmt.Sprintf(format, args...))
@@ -126,10 +123,7 @@ func (h *History) vanished() bool {
 func (h *History) locked(work func() error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	slow := time.AfterFunc(time.Second, func() { h.notify("waiting for another belay that is at work on this workspace") })
-	err := h.store.Lock()
-	slow.Stop()
-	if err != nil {
+	if err := h.lock(); err != nil {
 		return err
 	}
 	defer h.store.Unlock()
@@ -148,6 +142,13 @@ func (h *History) locked(work func() error) error {
 		h.tidy()
 	}
 	return nil
+}
+
+func (h *History) lock() error {
+	if h.Waiting != nil {
+		defer time.AfterFunc(time.Second, h.Waiting).Stop()
+	}
+	return h.store.Lock()
 }
 
 // tidy brings the caches up to date. Failing to costs only time.

@@ -17,13 +17,14 @@ const (
 
 // Begin takes the checkpoint before a run, and makes this History the run's.
 // It calls reachable, with the lock held, before others can learn of the run.
-func (h *History) Begin(label string, reachable func(RunID) error) (id RunID, report Report, err error) {
+func (h *History) Begin(label string, reachable func(RunID) error) error {
 	if len(label) > maxLabel {
 		label = strings.ToValidUTF8(label[:maxLabel], "") + "…"
 	}
-	err = h.locked(func() error {
+	return h.locked(func() error {
 		h.store.KeepReserve()
-		if h.openScanner().Size() > watchAbove {
+		h.openScanner().Cover(h.SharedGit)
+		if h.scanner.Size() > watchAbove {
 			h.scanner.Watch(0)
 		}
 		return h.unlessFull(func() error {
@@ -34,7 +35,7 @@ func (h *History) Begin(label string, reachable func(RunID) error) (id RunID, re
 			if !d.head.Root.Exists() {
 				return fmt.Errorf("%q does not exist", h.Workspace)
 			}
-			id, report = h.log.retention.nextRun, d.report
+			id := h.log.retention.nextRun
 			if err := h.store.Hold(int(id)); err != nil {
 				return err
 			}
@@ -51,24 +52,22 @@ func (h *History) Begin(label string, reachable func(RunID) error) (id RunID, re
 			return nil
 		})
 	})
-	return id, report, err
 }
 
-// Watch makes the run's later checkpoints follow events. pid is the init of
-// its cage, or 0.
-func (h *History) Watch(pid int) error {
+// Follow names the init of the run's cage, whose processes are searched for
+// open and mapped files at every step.
+func (h *History) Follow(pid int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.scanner.Follow(pid)
+}
+
+// Watch sets up the run's watcher now, so that its first step need not.
+func (h *History) Watch() error {
 	return h.locked(func() error {
-		if h.run == 0 {
-			return nil
-		}
-		if pid != 0 {
-			h.scanner.Follow(pid)
-		}
 		if h.scanner.Watching() {
 			return nil
 		}
-		h.scanner.Watch(0)
-		// The scan that sets the watches is better spent now than at a step.
 		return h.unlessFull(func() error {
 			_, err := h.scan(new(draft), true)
 			return err

@@ -162,6 +162,11 @@ func (r *repo) findWorktrees() error {
 	return nil
 }
 
+// restoresShared reports a restore in the folder that other worktrees share.
+// It cannot know whose a change there is, so beyond the workspace's own branch,
+// HEAD and index it only brings back what is gone.
+func (r *repo) restoresShared() bool { return r.restoring && path.Base(r.path) == tree.SharedGit }
+
 // location returns the absolute path of the git folder.
 func (r *repo) location() string {
 	if r.present.Target != "" {
@@ -180,10 +185,12 @@ func (r *repo) stay(name, reason string) {
 }
 
 func (r *repo) decideRefs(before, after refs) {
-	elsewhere := map[string]bool{}
+	elsewhere, here := map[string]bool{}, map[string]bool{}
 	for _, w := range r.worktrees {
 		if w.foreign {
 			elsewhere[strings.TrimPrefix(w.head.present, "ref: ")] = true
+		} else {
+			here[strings.TrimPrefix(w.head.before, "ref: ")] = true
 		}
 	}
 	r.wanted = maps.Clone(r.now)
@@ -197,6 +204,8 @@ func (r *repo) decideRefs(before, after refs) {
 		case old == left && hadOld == hadLeft, now == old && hasNow == hadOld:
 		case now != left || hasNow != hadLeft:
 			r.stay(name, "moved again since")
+		case r.restoresShared() && !here[name] && now != "":
+			r.stayed[name] = true
 		case elsewhere[name] && now != "":
 			r.stay(name, "checked out in another worktree")
 		case hadOld:
@@ -236,6 +245,8 @@ func (r *repo) rule(s sides) (manner, error) {
 		return allLines, nil
 	case tree.Within(rel, "logs/refs"):
 		return reflog, nil
+	case r.restoresShared() && (top != "worktrees" || rel == top):
+		return missing, nil
 	case rel == "config":
 		return config, nil
 	case top == "hooks" || rel == "info/exclude" || rel == "info/attributes":

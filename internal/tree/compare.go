@@ -101,8 +101,8 @@ func (t *Trees) open(refs []Ref, depth uint8) (opened []Ref, err error) {
 type Change struct {
 	Path     string
 	From, To Entry
-	// Rebuildable is set for a rebuildable folder and all in it.
-	Rebuildable bool
+	// Rebuildable is the path of the rebuildable folder that it is or lies in.
+	Rebuildable string
 }
 
 // A Filter narrows a comparison.
@@ -124,8 +124,10 @@ func (t *Trees) Compare(from, to Entry, filter Filter, visit func(Change) error)
 }
 
 func (t *Trees) compare(c Change, filter Filter, visit func(Change) error) error {
-	c.Rebuildable = c.Rebuildable || c.From.Rebuildable || c.To.Rebuildable
-	if c.Rebuildable && filter.SkipRebuildable || !filter.Paths.Touches(c.Path) {
+	if c.Rebuildable == "" && (c.From.Rebuildable || c.To.Rebuildable) {
+		c.Rebuildable = c.Path
+	}
+	if c.Rebuildable != "" && filter.SkipRebuildable || !filter.Paths.Touches(c.Path) {
 		return nil
 	}
 	if filter.Paths.Covers(c.Path) && c.isEdit() {

@@ -117,3 +117,11 @@ func (t *Trees) holds(ref Ref) bool {
 	refs, err := t.below(ref)
 	return err == nil && !slices.ContainsFunc(refs, func(r Ref) bool { return !t.holds(r) })
 }
+
+// Verify returns an error if the content of a File cannot be read whole.
+func (t *Trees) Verify(e Entry) error {
+	if e.Kind != File {
+		return nil
+	}
+	return t.Copy(io.Discard, e)
+}

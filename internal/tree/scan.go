@@ -233,7 +233,7 @@ func (p *pass) saveEntries(sc *scope, h *handle, e *Entry) (err error) {
 		if names, err = h.names(); err != nil {
 			return err
 		}
-		if f.parent == nil && p.rules.SharedGit != "" {
+		if f.parent == nil && p.shared != "" {
 			names = append(names, SharedGit)
 		}
 	} else {
@@ -276,7 +276,7 @@ func (p *pass) examineEntries(sc *scope, h *handle, marks map[string]mark, all b
 		switch {
 		case n == first || m == 0 && !all:
 		case n.Name == SharedGit:
-			p.examine(sc, absolute(p.rules.SharedGit), n, m, b)
+			p.examine(sc, absolute(p.shared), n, m, b)
 		default:
 			p.examine(sc, place{h.fd, n.Name}, n, m, b)
 		}

@@ -11,17 +11,16 @@ type Rules struct {
 	Exclude *ignore.List
 	// A limit of 0 is none.
 	MaxFileSize, MaxRebuildableSize int64
-	// SharedGit is the git folder outside the workspace to save with it.
-	SharedGit string
 }
 
 // A Scanner saves a folder again and again, reading only what has changed. It
 // is not safe for concurrent use, and needs the store's lock while it scans.
 type Scanner struct {
-	trees *Trees
-	path  string
-	rules Rules
-	cache string
+	trees  *Trees
+	path   string
+	rules  Rules
+	cache  string
+	shared string // see Cover
 
 	root       node
 	scanned    bool   // a scan has succeeded, and fixed the ignore rules
@@ -46,6 +45,10 @@ func NewScanner(trees *Trees, path string, rules Rules, cache string) *Scanner {
 	s.root = loadCache(cache)
 	return s
 }
+
+// Cover names a git folder outside the workspace that is saved with it, as the
+// entry SharedGit. It takes effect at the next full scan.
+func (s *Scanner) Cover(sharedGit string) { s.shared = sharedGit }
 
 // Size returns how many entries the Scanner knows of.
 func (s *Scanner) Size() int {

@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/policy"
+	"github.com/belay-sh/belay/internal/run"
+)
+
+func (a *app) checkpointCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "checkpoint [NAME]",
+		Short: "Save the workspace now",
+		Long: `Save the workspace now. This also works inside a run.
+
+A name starts with a letter and has no ":". A named checkpoint is kept until
+the name is given to a newer one.`,
+		Example: "  belay checkpoint before-upgrade",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			var name string
+			if len(args) > 0 {
+				name = args[0]
+				if err := history.CheckName(name); err != nil {
+					return err
+				}
+			}
+			saved, err := a.checkpoint(name)
+			if err != nil {
+				return err
+			}
+			return a.showSaved(saved)
+		},
+	}
+}
+
+func (a *app) checkpoint(name string) (history.Saved, error) {
+	if run.Inside() {
+		return run.CheckpointFromInside(name)
+	}
+	w, err := a.locate()
+	if err != nil {
+		return history.Saved{}, err
+	}
+	defer a.working("saving")()
+	// A live run has its policy already, whatever has become of the file.
+	req := run.Request{Op: run.Checkpoint, Name: name}
+	reply, asked, err := w.AskSupervisor(req)
+	if !asked {
+		if err = a.loadPolicy(w, policy.Flags{}); err == nil {
+			reply, err = w.Do(req)
+		}
+	}
+	if err != nil {
+		return history.Saved{}, err
+	}
+	return *reply.Saved, nil
+}
+
+func (a *app) showSaved(saved history.Saved) error {
+	s := saved.Step
+	if a.json {
+		return writeJSON(a.out, struct {
+			ID   int       `json:"id"`
+			Run  string    `json:"run"`
+			Time time.Time `json:"time"`
+			Name string    `json:"name"`
+			jsonCounts
+			jsonReport
+		}{s.ID, s.Run.String(), s.Time, s.Name, jsonCounts(saved.Counts), toJSONReport(saved.Report)})
+	}
+	a.sayReport(saved.Report)
+	a.printf("saved checkpoint %d", s.ID)
+	if s.Name != "" {
+		a.printf(" as %s", s.Name)
+	}
+	if saved.Counts.Any() {
+		a.printf(" (%s)", describe(saved.Counts))
+	}
+	a.printf("\n")
+	return nil
+}

@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/store"
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+type logQuery struct {
+	all   bool
+	since time.Time
+	paths tree.Paths
+}
+
+func (a *app) logCommand() *cobra.Command {
+	var q logQuery
+	var since string
+	cmd := &cobra.Command{
+		Use:   "log [--all] [--since TIME] [-- PATH...]",
+		Short: "List the steps, newest first",
+		Long: `List the steps, newest first.
+
+Other commands take a step's number N as the checkpoint before that step.`,
+		Example: `  belay log
+  belay log --since 7d -- src/main.go`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			_, paths, err := splitArgs(cmd, args, 0)
+			if err == nil && cmd.Flags().Changed("since") {
+				q.since, err = parseTime(since, time.Now())
+			}
+			if err != nil {
+				return err
+			}
+			return a.log(q, paths)
+		},
+	}
+	cmd.Flags().BoolVar(&q.all, "all", false, "include the steps that changed nothing")
+	cmd.Flags().StringVar(&since, "since", "", "only steps since `TIME`, such as 2h or 2026-03-01T09:00")
+	return cmd
+}
+
+func (a *app) log(q logQuery, paths []string) error {
+	w, err := a.recorded()
+	if err != nil {
+		return err
+	}
+	if q.paths, err = treePaths(w, paths); err != nil {
+		return err
+	}
+	err = a.read(w, false, func(r *reading) error { return a.listSteps(r, q) })
+	if errors.Is(err, history.ErrEmpty) {
+		a.say("%v", err)
+		return nil
+	}
+	if _, statErr := os.Lstat(w.Path); err == nil && os.IsNotExist(statErr) {
+		a.say("the workspace is gone; `belay -C %s undo` brings it back", shellWord(w.Path))
+	}
+	return err
+}
+
+func (a *app) listSteps(r *reading, q logQuery) error {
+	undone, shown := r.log.Undone(), 0
+	layout := logLayout{short: isTerminal(os.Stdout)}
+	if n := len(r.log.Steps); n > 0 {
+		layout.idWidth = len(strconv.Itoa(r.log.Steps[n-1].ID))
+	}
+	if n := len(r.log.Runs); n > 0 {
+		layout.runWidth = len(r.log.Runs[n-1].ID.String())
+	}
+	for i := range slices.Backward(r.log.Steps) {
+		s := &r.log.Steps[i]
+		if s.Time.Before(q.since) {
+			continue
+		}
+		wanted, err := r.Touches(s, q.paths)
+		if store.IsDamage(err) {
+			a.say("step %d: %v; `belay fsck` says what is affected", s.ID, err)
+		} else if err != nil {
+			return err
+		}
+		if !wanted && (len(q.paths) > 0 || !q.all && s.Name == "") {
+			continue
+		}
+		if shown++; !a.json {
+			_, err = a.out.Write(layout.appendStep(a.out.AvailableBuffer(), s, undone[s.ID]))
+		} else {
+			err = writeJSON(a.out, toJSONStep(s, undone[s.ID]))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	switch {
+	case shown > 0 || a.json:
+	case len(q.paths) > 0 || !q.since.IsZero() || q.all:
+		a.say("no step matches")
+	default:
+		a.say("no step has changed anything; `belay log --all` lists the others")
+	}
+	return nil
+}
+
+type logLayout struct {
+	idWidth, runWidth int
+	short             bool // cut long labels
+}
+
+func (l logLayout) appendStep(b []byte, s *history.Step, undone bool) []byte {
+	label := s.Label
+	if s.Name != "" {
+		label += " " + s.Name
+	}
+	const longest = 100
+	if label = harmless(label); l.short && utf8.RuneCountInString(label) > longest {
+		label = string([]rune(label)[:longest-1]) + "…"
+	}
+	b = s.Time.AppendFormat(fmt.Appendf(b, "%*d  ", l.idWidth, s.ID), time.DateTime)
+	b = fmt.Appendf(b, "  %-5s %-*s  %s", harmless(string(s.Author)), l.runWidth, s.Run, label)
+	if s.Kind == history.KindCheckpoint {
+		return append(b, '\n')
+	}
+	b = append(append(b, "  ("...), describe(s.Counts)...)
+	if s.Status > 0 {
+		b = fmt.Appendf(b, "; exit %d", s.Status)
+	}
+	for _, mark := range []struct {
+		set  bool
+		text string
+	}{
+		{undone, "; undone"}, {s.Is(history.Partial), "; in part"}, {s.Is(history.Overlaps), "; overlaps another run"},
+		{s.Is(history.Interrupted), "; interrupted"}, {s.Is(history.Busy), "; a file was being written"},
+	} {
+		if mark.set {
+			b = append(b, mark.text...)
+		}
+	}
+	return append(b, ")\n"...)
+}
+
+type jsonStep struct {
+	ID     int            `json:"id"`
+	Run    string         `json:"run"`
+	Time   time.Time      `json:"time"`
+	Author history.Author `json:"author"`
+	Kind   history.Kind   `json:"kind"`
+	Label  string         `json:"label"`
+	Name   string         `json:"name"`
+	jsonCounts
+	Status      *int  `json:"status,omitempty"`
+	Reverts     []int `json:"reverts,omitempty"`
+	Undone      bool  `json:"undone"`
+	Partial     bool  `json:"partial"`
+	Overlaps    bool  `json:"overlaps"`
+	Interrupted bool  `json:"interrupted"`
+	Busy        bool  `json:"busy"`
+}
+
+func toJSONStep(s *history.Step, undone bool) jsonStep {
+	row := jsonStep{
+		ID: s.ID, Run: s.Run.String(), Time: s.Time, Author: s.Author, Kind: s.Kind, Label: s.Label, Name: s.Name,
+		jsonCounts: jsonCounts(s.Counts), Reverts: s.Reverts, Undone: undone, Partial: s.Is(history.Partial),
+		Overlaps: s.Is(history.Overlaps), Interrupted: s.Is(history.Interrupted), Busy: s.Is(history.Busy),
+	}
+	if s.Status >= 0 {
+		row.Status = &s.Status
+	}
+	return row
+}

@@ -1,0 +1,125 @@
+// Package cli holds belay's commands, and all its wording for the terminal.
+package cli
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/policy"
+	"github.com/belay-sh/belay/internal/run"
+)
+
+// Exit statuses of every command but run, which has the wrapped command's.
+const (
+	statusDone     = 0
+	statusFailed   = 1
+	statusMisuse   = 2
+	statusConflict = 4
+)
+
+// An exitStatus ends a command that has already said all there is to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+func usagef(format string, args ...any) error {
+	return history.UsageError(fmt.Sprintf(format, args...))
+}
+
+// An app is one invocation.
+type app struct {
+	out *bufio.Writer
+	voice
+
+	dir     string // -C
+	json    bool
+	started bool // the command line was understood
+}
+
+// Main runs belay with its arguments, and returns the exit status.
+func Main(args []string) int {
+	run.BecomeInit()
+	a := &app{out: bufio.NewWriterSize(os.Stdout, 32<<10)}
+	root := a.root()
+	root.SetArgs(args)
+	cmd, err := root.ExecuteC()
+	if flushErr := a.out.Flush(); err == nil && flushErr != nil {
+		err = fmt.Errorf("write the output: %w", flushErr)
+	}
+	var status exitStatus
+	switch {
+	case err == nil:
+		return statusDone
+	case errors.As(err, &status):
+		return int(status)
+	case !a.started:
+		err = usagef("%v\nsee `%s --help`", err, cmd.CommandPath())
+	}
+	a.explain(err)
+	switch {
+	case cmd.Name() == "run":
+		return run.StatusFailed
+	case errors.As(err, new(history.UsageError)), errors.As(err, new(*policy.Error)):
+		return statusMisuse
+	}
+	return statusFailed
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "belay",
+		Short: "Run a coding agent in a cage, and undo what it did",
+		Example: `  belay run -- sh -c 'rm -rf src'   # caged, between two checkpoints
+  belay log                         # what happened
+  belay undo                        # take it back`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			a.started = true
+			if cmd.Flags().Changed("workspace") && a.dir == "" {
+				return usagef("-C needs a folder, and was given an empty string")
+			}
+			return nil
+		},
+	}
+	root.PersistentFlags().StringVarP(&a.dir, "workspace", "C", "", "use `DIR` as the workspace, and start there")
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "report in JSON, one line for each item of a list")
+	cobra.EnableCommandSorting = false
+	root.AddCommand(
+		a.runCommand(), a.checkpointCommand(), a.logCommand(), a.diffCommand(), a.showCommand(),
+		a.undoCommand(), a.redoCommand(), a.restoreCommand(), a.trashCommand(),
+		a.trustCommand(), a.gcCommand(), a.fsckCommand(),
+	)
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "development"
+}
+
+// explain prints an error with its remedy.
+func (a *app) explain(err error) {
+	var space *history.SpaceError
+	var missing *run.MissingError
+	switch {
+	case errors.As(err, &space):
+		a.say("%v (%s free)", err, size(space.Free))
+		a.sayLargest(space.Largest)
+	case errors.As(err, &missing) && missing.HasHistory:
+		a.say("%s does not exist; `belay -C %s undo` brings it back", quote(missing.Path), shellWord(missing.Path))
+	case errors.As(err, &missing):
+		a.say("%s does not exist; create it, or name another workspace with -C", quote(missing.Path))
+	default:
+		a.say("%v", err)
+	}
+}

@@ -1,0 +1,190 @@
+package cli
+
+import (
+	"errors"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/policy"
+	"github.com/belay-sh/belay/internal/run"
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+// locate finds the workspace, without reading its policy.
+func (a *app) locate() (*run.Workspace, error) {
+	if run.Inside() {
+		return nil, usagef("inside a run, only `belay checkpoint` works; history is for the user, in another terminal:\n" +
+			"there, `belay log` lists the steps and `belay undo` takes --last, --turn or N")
+	}
+	env, err := policy.FromEnvironment()
+	if err != nil {
+		return nil, history.UsageError(err.Error())
+	}
+	path, err := policy.Workspace(env, a.dir)
+	if err != nil {
+		return nil, history.UsageError(err.Error())
+	}
+	if env.Dir = realPath(env.Dir); a.dir != "" {
+		env.Dir = path
+	}
+	return &run.Workspace{
+		Path: path, Env: env, Progress: &a.progress,
+		Notify:  func(message string) { a.say("%s", message) },
+		Waiting: func() { a.say("waiting for another belay that is at work on this workspace") },
+	}, nil
+}
+
+// realPath resolves the symlinks in as much of path as exists.
+func realPath(path string) string {
+	if real, err := filepath.EvalSymlinks(path); err == nil || path == "/" {
+		return real
+	}
+	return filepath.Join(realPath(filepath.Dir(path)), filepath.Base(path))
+}
+
+// workspace finds the workspace and reads its policy, for a command that starts
+// or trims history.
+func (a *app) workspace(flags policy.Flags) (*run.Workspace, error) {
+	w, err := a.locate()
+	if err != nil {
+		return nil, err
+	}
+	return w, a.loadPolicy(w, flags)
+}
+
+func (a *app) loadPolicy(w *run.Workspace, flags policy.Flags) (err error) {
+	if w.Policy, err = policy.Load(w.Env, w.Path, flags); err != nil {
+		return err
+	}
+	var skipped []string
+	for _, setting := range w.Policy.Untrusted {
+		skipped = append(skipped, setting.String())
+	}
+	if len(skipped) > 0 {
+		a.say("not applied until you have read the project's policy and run `belay trust`:\n%s", strings.Join(skipped[:min(len(skipped), 20)], "\n"))
+	}
+	return nil
+}
+
+// withHistory finds the workspace whose history is meant.
+func (a *app) withHistory() (*run.Workspace, error) {
+	w, err := a.locate()
+	if err != nil || a.dir != "" {
+		return w, err
+	}
+	if path := run.WithHistory(w.Env, w.Path); path != w.Path {
+		a.say("using the history of %s", quote(path))
+		w.Path = path
+	}
+	return w, nil
+}
+
+// recorded is withHistory for the commands that read history or go back in it.
+// They outlive a broken project file, since the agent may be who broke it.
+func (a *app) recorded() (*run.Workspace, error) {
+	w, err := a.withHistory()
+	if err != nil {
+		return nil, err
+	}
+	if w.Policy, err = policy.Load(w.Env, w.Path, policy.Flags{}); err != nil {
+		var userErr error
+		if w.Policy, userErr = policy.LoadUser(w.Env, w.Path); userErr != nil {
+			return nil, userErr
+		}
+		a.say("%v\ngoing on without the project's policy", err)
+	}
+	return w, nil
+}
+
+// A reading is a history that is open for looking at.
+type reading struct {
+	*history.History
+	log *history.Log
+	// present is set if it was asked for.
+	present history.Checkpoint
+}
+
+// read calls use with the history, brought up to date with a live run, or with
+// the present files in any case if needPresent is set.
+func (a *app) read(w *run.Workspace, needPresent bool, use func(*reading) error) (err error) {
+	var r reading
+	done := a.working("saving")
+	defer done()
+	if needPresent {
+		reply, err := w.Do(run.Request{Op: run.Sync})
+		if err != nil {
+			return err
+		}
+		r.present = *reply.Present
+	} else if err := w.Refresh(); err != nil {
+		a.say("the live run's latest changes are not shown: %v", err)
+	}
+	if r.History, err = w.Open(); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.Close()) }()
+	if r.log, err = r.Log(); err != nil {
+		return err
+	}
+	done()
+	if r.log.Damaged > 0 {
+		a.say("the journal is damaged, and some steps may be missing; `belay fsck` says more")
+	}
+	return use(&r)
+}
+
+func (r *reading) resolve(p history.Point) (history.Checkpoint, error) {
+	if p.IsNow() {
+		return r.present, nil
+	}
+	return r.log.Resolve(p)
+}
+
+// splitArgs separates a command's own arguments from the paths after "--".
+func splitArgs(cmd *cobra.Command, args []string, most int) (own, paths []string, err error) {
+	own = args
+	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+		if own, paths = args[:dash], args[dash:]; len(paths) == 0 {
+			// An empty variable must not turn a narrow undo into a whole one.
+			return nil, nil, usagef("no path follows \"--\"; name one, or leave the dashes out")
+		}
+	}
+	if len(own) > most {
+		return nil, nil, usagef("unexpected argument %q; paths go after \"--\", as in `%s -- PATH`", own[most], cmd.CommandPath())
+	}
+	return own, paths, nil
+}
+
+// treePath turns a path from the command line into one in the workspace's tree.
+func treePath(w *run.Workspace, arg string) (string, error) {
+	if arg == "" {
+		return "", usagef("an empty string is not a path; \".\" is the current folder")
+	}
+	path := filepath.Clean(arg)
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(w.Env.Dir, path)
+	}
+	if !tree.Within(path, w.Path) {
+		// The way to the workspace may lead through a symlink.
+		for dir := path; dir != "/"; dir = filepath.Dir(dir) {
+			if realPath(dir) == w.Path {
+				return strings.TrimPrefix(path[len(dir):], "/"), nil
+			}
+		}
+		return "", usagef("%s is outside the workspace %s; history covers only what is inside", quote(arg), quote(w.Path))
+	}
+	return strings.TrimPrefix(path[len(w.Path):], "/"), nil
+}
+
+func treePaths(w *run.Workspace, args []string) (paths tree.Paths, err error) {
+	paths = make(tree.Paths, len(args))
+	for i, arg := range args {
+		if paths[i], err = treePath(w, arg); err != nil {
+			return nil, err
+		}
+	}
+	return paths, nil
+}

@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/merge"
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+func action(e history.Edit) string {
+	switch {
+	case e.To == tree.Absent:
+		return "removed"
+	case e.Merged:
+		return "merged"
+	}
+	return "restored"
+}
+
+type jsonEdit struct {
+	jsonPath
+	Action string `json:"action"`
+	Kind   string `json:"kind"`
+}
+
+type jsonResult struct {
+	// ID is the new step's, or 0 if none was recorded.
+	ID        int        `json:"id"`
+	Label     string     `json:"label"`
+	DryRun    bool       `json:"dry_run"`
+	Blocked   bool       `json:"blocked"`
+	Changes   []jsonEdit `json:"changes"`
+	Conflicts []jsonNote `json:"conflicts"`
+	Kept      []jsonNote `json:"kept"`
+	Failed    []jsonNote `json:"failed"`
+	Unlinked  []jsonPath `json:"unlinked"`
+}
+
+func toJSONResult(r *history.Result, opts history.Options) jsonResult {
+	note := func(n merge.Note) jsonNote { return jsonNote{toJSONPath(n.Path), n.Reason} }
+	edit := func(e history.Edit) jsonEdit { return jsonEdit{toJSONPath(e.Path), action(e), kindName(e.To, e.From)} }
+	return jsonResult{
+		ID: r.Step.ID, Label: r.Step.Label, DryRun: opts.DryRun, Blocked: r.Blocked, Changes: each(r.Edits, edit),
+		Conflicts: each(r.Conflicts, note), Kept: each(r.Kept, note), Failed: each(r.Failed, note), Unlinked: each(r.Unlinked, toJSONPath),
+	}
+}
+
+// bulkFolder returns the folder under which an edit is counted rather than
+// listed, or "".
+func bulkFolder(e history.Edit) string {
+	if objects := gitFolder(e.Path) + "/objects"; tree.InGit(e.Path) && tree.Within(e.Path, objects) {
+		return objects
+	}
+	return e.Rebuildable
+}
+
+// listEdits prints every path, but for those in folders that only tools read.
+func (a *app) listEdits(edits []history.Edit) {
+	for i := 0; i < len(edits); i++ {
+		e := edits[i]
+		dir, n := bulkFolder(e), 1
+		for dir != "" && i+n < len(edits) && tree.Within(edits[i+n].Path, dir) {
+			n++
+		}
+		switch {
+		case n > 20 && e.Path == dir:
+			a.printf("%-8s  %s/ (%s)\n", action(e), quote(dir), plural(n, "path"))
+			i += n - 1
+		case n > 20:
+			a.printf("%-8s  %s/ (%s)\n", "restored", quote(dir), plural(n, "path"))
+			i += n - 1
+		case kindName(e.To, e.From) == "folder":
+			a.printf("%-8s  %s/\n", action(e), quote(e.Path))
+		default:
+			a.printf("%-8s  %s\n", action(e), quote(e.Path))
+		}
+	}
+}
+
+func (a *app) listNotes(verb string, notes []merge.Note) {
+	for _, n := range notes {
+		a.printf("%-8s  %s (%s)\n", verb, quote(n.Path), harmless(n.Reason))
+	}
+}
+
+func (a *app) showResult(r *history.Result, opts history.Options) error {
+	label := harmless(r.Step.Label)
+	if r.Blocked {
+		var lines []string
+		for _, n := range r.Conflicts {
+			lines = append(lines, quote(n.Path)+" ("+harmless(n.Reason)+")")
+		}
+		a.say("cannot %s, and nothing was changed: later work conflicts in\n%s", label, strings.Join(lines, "\n"))
+		a.say("--keep leaves these paths and does the rest; --force takes the old side, after saving yours")
+		return nil
+	}
+	a.listEdits(r.Edits)
+	if opts.Force {
+		a.listNotes("forced", r.Conflicts)
+	} else {
+		a.listNotes("kept", r.Conflicts)
+	}
+	a.listNotes("kept", r.Kept)
+	a.listNotes("failed", r.Failed)
+	reverse := "`belay redo` reverses it"
+	if r.Step.Kind == history.KindRedo {
+		reverse = "`belay undo " + strconv.Itoa(r.Step.ID) + "` reverses it"
+	}
+	switch {
+	case opts.DryRun:
+		a.printf("dry run of %s: nothing was changed\n", label)
+	case len(r.Edits) == 0 && len(r.Failed) == 0:
+		a.printf("%s: no file needed changing\n", label)
+	default:
+		a.printf("%s is step %d; %s\n", label, r.Step.ID, reverse)
+	}
+	if err := a.out.Flush(); err != nil {
+		return err
+	}
+	a.sayCaveats(r)
+	return nil
+}
+
+func (a *app) sayCaveats(r *history.Result) {
+	a.sayList("came back as a separate copy, without its hard links", each(r.Unlinked, quote))
+	if r.Doubts&history.Overlaps != 0 {
+		a.say("another run was at work at the same time, so some of these changes may have been its")
+	}
+	if r.Doubts&history.Interrupted != 0 {
+		a.say("that run was cut off, so edits that you made before the next belay command are among these")
+	}
+	if len(r.Failed) > 0 {
+		a.say("%s could not be written and stayed as found; mend the cause and repeat the command\n"+
+			"if the history is damaged, `belay fsck` says what is affected", plural(len(r.Failed), "path"))
+	}
+	if r.NoSpace {
+		a.say("the disk is nearly full")
+		a.sayLargest(r.Largest)
+	}
+}

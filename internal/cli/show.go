@@ -1,0 +1,132 @@
+package cli
+
+import (
+	"encoding/base64"
+	"fmt"
+	"path"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/store"
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+func (a *app) showCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "show CHECKPOINT:PATH",
+		Short: "Print a file as it was",
+		Long: `Print a file as it was. For a folder, print its names; for a symlink, its target.
+
+CHECKPOINT is a step's number (the files before it), a name, a time or "now".`,
+		Example: `  belay show 12:src/main.go
+  belay show 2h:.env`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error { return a.show(args[0]) },
+	}
+}
+
+func (a *app) show(version string) error {
+	point, arg, err := parseVersion(version, time.Now())
+	if err != nil {
+		return err
+	}
+	w, err := a.recorded()
+	if err != nil {
+		return err
+	}
+	var name string
+	if arg != "" {
+		if name, err = treePath(w, arg); err != nil {
+			return err
+		}
+	}
+	return a.read(w, point.IsNow(), func(r *reading) error {
+		checkpoint, err := r.resolve(point)
+		if err != nil {
+			return err
+		}
+		e, err := r.Trees.Lookup(checkpoint.Root, name)
+		// As git does, and as belay prints paths: from the workspace's root.
+		if err == nil && !e.Exists() && arg != "" && arg[0] != '/' && arg == path.Clean(arg) {
+			name = arg
+			e, err = r.Trees.Lookup(checkpoint.Root, name)
+		}
+		if err == nil {
+			err = a.showEntry(r.Trees, e, name, point)
+		}
+		switch {
+		case store.IsDamage(err) && checkpoint.Evicted:
+			return fmt.Errorf("%s cannot be read (%w); at that checkpoint, rebuildable folders are no longer kept", quote(name), err)
+		case store.IsDamage(err):
+			return fmt.Errorf("%s: %w; `belay fsck` says what is affected", quote(name), err)
+		}
+		return err
+	})
+}
+
+func (a *app) showEntry(t *tree.Trees, e tree.Entry, name string, point history.Point) error {
+	switch {
+	case !e.Exists():
+		return fmt.Errorf("%s is not in checkpoint %s, the files before that step; `belay log -- PATH` lists the steps that touched it", quote(name), point)
+	case e.Kind == tree.Omitted:
+		return fmt.Errorf("%s was left out of checkpoint %s: %s", quote(name), point, e.Why)
+	case e.IsDir():
+		return a.showFolder(t, e, name)
+	}
+	// No part of a damaged file is printed as if it were the whole.
+	if err := t.Verify(e); err != nil {
+		return err
+	}
+	if a.json {
+		return a.showJSON(t, e, name)
+	}
+	out, done := a.contentOut()
+	defer done()
+	if e.Kind == tree.File {
+		return t.Copy(out, e)
+	}
+	_, err := fmt.Fprintln(out, e.Target)
+	return err
+}
+
+type jsonEntry struct {
+	jsonPath
+	Kind string `json:"kind"`
+	Mode string `json:"mode"`
+	Size int64  `json:"size"`
+}
+
+func toJSONEntry(name string, e tree.Entry) jsonEntry {
+	return jsonEntry{toJSONPath(name), kindName(e.Kind), fmt.Sprintf("%04o", e.Perm), e.Size}
+}
+
+func (a *app) showJSON(t *tree.Trees, e tree.Entry, name string) error {
+	if e.Size > maxPatched {
+		return fmt.Errorf("%s is over %s, too large for --json; leave that flag out", quote(name), size(maxPatched))
+	}
+	data, err := t.ReadFile(e)
+	if err != nil {
+		return err
+	}
+	return writeJSON(a.out, struct {
+		jsonEntry
+		Content string `json:"content_base64"`
+	}{toJSONEntry(name, e), base64.StdEncoding.EncodeToString(data)})
+}
+
+func (a *app) showFolder(t *tree.Trees, dir tree.Entry, name string) error {
+	entries, err := t.List(dir)
+	for i := 0; err == nil && i < len(entries); i++ {
+		switch e := entries[i]; {
+		case a.json:
+			err = writeJSON(a.out, toJSONEntry(tree.Join(name, e.Name), e))
+		case e.IsDir():
+			a.printf("%s/\n", quote(e.Name))
+		default:
+			a.printf("%s\n", quote(e.Name))
+		}
+	}
+	return err
+}

@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/run"
+)
+
+func (a *app) trashCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "trash [-- PATH...]",
+		Short: "List deleted files, however they were deleted",
+		Long: `List the files that a checkpoint holds and the workspace no longer has, newest
+deletion first, each with the step that deleted it.`,
+		Example: `  belay trash
+  belay trash restore notes.md`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			_, paths, err := splitArgs(cmd, args, 0)
+			if err != nil {
+				return err
+			}
+			return a.trash(paths)
+		},
+	}
+	req := run.Request{Op: run.Untrash}
+	restore := &cobra.Command{
+		Use:     "restore PATH...",
+		Short:   "Bring back the newest version of a deleted file or folder",
+		Example: "  belay trash restore notes.md",
+		Args:    cobra.MinimumNArgs(1),
+		RunE:    func(_ *cobra.Command, paths []string) error { return a.change(req, paths) },
+	}
+	dryRunFlag(restore, &req.Options.DryRun)
+	cmd.AddCommand(restore)
+	return cmd
+}
+
+func (a *app) trash(args []string) error {
+	w, err := a.recorded()
+	if err != nil {
+		return err
+	}
+	paths, err := treePaths(w, args)
+	if err != nil {
+		return err
+	}
+	var list []history.Trashed
+	if err := a.read(w, true, func(r *reading) (err error) {
+		list, err = r.Trash(r.present, paths)
+		return err
+	}); err != nil && !errors.Is(err, history.ErrEmpty) {
+		return err
+	}
+	if len(list) == 0 && !a.json {
+		a.say("the trash is empty")
+	}
+	for _, item := range list {
+		s, name, extent := item.Step, quote(item.Path), size(item.Entry.Size)
+		if a.json {
+			if err := writeJSON(a.out, struct {
+				jsonEntry
+				Step   int            `json:"step"`
+				Time   time.Time      `json:"time"`
+				Author history.Author `json:"author"`
+			}{toJSONEntry(item.Path, item.Entry), s.ID, s.Time, s.Author}); err != nil {
+				return err
+			}
+			continue
+		}
+		if kind := kindName(item.Entry.Kind); kind != "file" {
+			extent = kind
+		}
+		a.printf("step %-4d %s  %-5s  %11s  %s\n", s.ID, s.Time.Format(time.DateTime), harmless(string(s.Author)), extent, name)
+	}
+	return nil
+}

@@ -1,0 +1,162 @@
+package cli
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/policy"
+	"github.com/belay-sh/belay/internal/run"
+)
+
+func (a *app) gcCommand() *cobra.Command {
+	var dryRun bool
+	cmd := &cobra.Command{
+		Use:   "gc",
+		Short: "Apply retention now, and free the space",
+		Long: `Apply retention now, and free the space. It also runs by itself.
+
+By default it keeps named checkpoints, the latest run, 30 days of steps and 7
+days of their rebuildable folders, in 20 GiB. Where size would shorten the 30
+days it warns first, and removes steps only the next time.`,
+		Example: "  belay gc --dry-run",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			w, err := a.withHistory()
+			if err == nil {
+				err = a.loadPolicy(w, policy.Flags{})
+			}
+			if err != nil {
+				return err
+			}
+			c, err := upkeep(a, w, "collecting", func(h *history.History) (history.Collected, error) { return h.GC(dryRun) })
+			if err != nil {
+				return err
+			}
+			return a.showCollected(c, w.Policy, dryRun)
+		},
+	}
+	dryRunFlag(cmd, &dryRun)
+	return cmd
+}
+
+// upkeep does work on the store. A workspace with no history has nothing to
+// collect and nothing damaged.
+func upkeep[T any](a *app, w *run.Workspace, what string, work func(*history.History) (T, error)) (result T, err error) {
+	h, err := w.Open()
+	if errors.Is(err, history.ErrEmpty) {
+		a.say("%v", err)
+		return result, nil
+	} else if err != nil {
+		return result, err
+	}
+	defer a.working(what)()
+	result, err = work(h)
+	return result, errors.Join(err, h.Close())
+}
+
+func (a *app) showCollected(c history.Collected, p policy.Policy, dryRun bool) error {
+	if c.AtRisk > 0 {
+		defer a.say("history does not fit in max_store_size (%s): the next `belay gc`, or belay itself after a day, "+
+			"will remove the oldest %s, up to %s\nto keep them, raise max_store_size or name a checkpoint",
+			size(p.MaxStoreSize), plural(c.AtRisk, "step"), c.AtRiskUntil.Format(time.DateTime))
+	}
+	if a.json {
+		return writeJSON(a.out, struct {
+			DryRun     bool  `json:"dry_run"`
+			Kept       int   `json:"kept"`
+			Expired    int   `json:"expired"`
+			Shortened  int   `json:"shortened"`
+			Evicted    int   `json:"evicted"`
+			AtRisk     int   `json:"at_risk"`
+			SizeBefore int64 `json:"bytes_before"`
+			SizeAfter  int64 `json:"bytes_after"`
+		}{dryRun, c.Kept, c.Expired, c.Shortened, c.Evicted, c.AtRisk, c.SizeBefore, c.SizeAfter})
+	}
+	removed, takes := "removed", "takes"
+	if dryRun {
+		removed, takes = "would remove", "would take about"
+	}
+	if c.Expired > 0 {
+		a.printf("%s %s older than keep\n", removed, plural(c.Expired, "step"))
+	}
+	if c.Evicted > 0 {
+		a.printf("%s the rebuildable folders of %s\n", removed, plural(c.Evicted, "step"))
+	}
+	if c.Shortened > 0 {
+		a.printf("%s the oldest %s, to fit in max_store_size\n", removed, plural(c.Shortened, "step"))
+	}
+	a.printf("%s kept; history %s %s, from %s\n", plural(c.Kept, "step"), takes, size(c.SizeAfter), size(c.SizeBefore))
+	return a.out.Flush()
+}
+
+func (a *app) fsckCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "fsck",
+		Short: "Verify the history, and name what is damaged",
+		Long: `Read every stored object, check it against its hash, and follow every checkpoint.
+
+Damaged content that the workspace still has is saved again. The exit status is
+1 if anything that history needs was found damaged.`,
+		Example: "  belay fsck",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			w, err := a.recorded()
+			if err != nil {
+				return err
+			}
+			c, err := upkeep(a, w, "checking", (*history.History).Check)
+			if err == nil {
+				err = a.showChecked(c)
+			}
+			if err == nil && !c.Sound() {
+				err = exitStatus(statusFailed)
+			}
+			return err
+		},
+	}
+}
+
+func (a *app) showChecked(c history.Checked) error {
+	packs := slices.Sorted(maps.Keys(c.Damaged))
+	if a.json {
+		type jsonLoss struct {
+			jsonPath
+			Step int `json:"step"`
+		}
+		loss := func(l history.Loss) jsonLoss { return jsonLoss{toJSONPath(l.Path), l.Step} }
+		return writeJSON(a.out, struct {
+			Sound         bool       `json:"sound"`
+			Steps         int        `json:"steps"`
+			Objects       int        `json:"objects"`
+			DamagedPacks  []string   `json:"damaged_packs"`
+			JournalDamage int        `json:"damaged_journal_bytes"`
+			Mended        []jsonLoss `json:"mended"`
+			Lost          []jsonLoss `json:"lost"`
+		}{c.Sound(), c.Steps, c.Objects, append([]string{}, packs...), c.JournalDamage, each(c.Mended, loss), each(c.Lost, loss)})
+	}
+	for _, name := range packs {
+		a.printf("damaged  pack %s: %s cannot be read; `belay gc` clears them away\n", name, size(int64(c.Damaged[name])))
+	}
+	if c.JournalDamage > 0 {
+		a.printf("damaged  the journal: %s cannot be read, so some steps are missing; `belay gc` clears them away\n", size(int64(c.JournalDamage)))
+	}
+	for _, l := range c.Mended {
+		a.printf("mended   %s at step %d: it was damaged, and is saved again from the workspace\n", quote(l.Path), l.Step)
+	}
+	for _, l := range c.Lost {
+		a.printf("lost     %s at step %d: that version is damaged or missing, and will not be restored\n", quote(l.Path), l.Step)
+	}
+	verdict := "the history is sound"
+	if len(c.Lost) > 0 || c.JournalDamage > 0 {
+		verdict = "all that is not named above is sound"
+	} else if len(c.Mended) > 0 {
+		verdict = "the history was damaged, and is sound again"
+	}
+	a.printf("checked %s and %s: %s\n", plural(c.Steps, "step"), plural(c.Objects, "object"), verdict)
+	return nil
+}

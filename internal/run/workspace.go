@@ -1,0 +1,124 @@
+// Package run is the supervisor: it joins the cage and the history around one
+// command, and answers other belay processes for as long as that lives.
+package run
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/ignore"
+	"github.com/belay-sh/belay/internal/policy"
+	"github.com/belay-sh/belay/internal/store"
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+// A Workspace is a folder under protection, with its policy.
+type Workspace struct {
+	Path   string
+	Env    policy.Env
+	Policy policy.Policy
+
+	// These are as in history.Config, and may be nil.
+	Notify   func(message string)
+	Waiting  func()
+	Progress *tree.Progress
+}
+
+// WithHistory returns the folder whose history is meant when path is the
+// workspace: path itself if it has one, else the nearest above that has. So an
+// agent cannot hide its steps from someone in a subfolder by deleting or
+// planting a .git.
+func WithHistory(env policy.Env, path string) string {
+	for dir := path; dir != "/"; dir = filepath.Dir(dir) {
+		if store.Exists(env.StateDir, dir) {
+			return dir
+		}
+	}
+	return path
+}
+
+func (w *Workspace) config() (history.Config, error) {
+	p := &w.Policy
+	config := history.Config{
+		State: w.Env.StateDir, Workspace: w.Path, SharedGit: sharedGit(w.Path),
+		Rules:     tree.Rules{MaxFileSize: p.MaxFileSize, MaxRebuildableSize: p.MaxRebuildableSize},
+		Retention: history.Retention{Keep: p.Keep, KeepRebuildable: p.KeepRebuildable, MaxSize: p.MaxStoreSize},
+		Pause:     func(live []history.RunID) (func(), error) { return pauseAll(live, w.pauseOther) },
+		Notify:    w.Notify, Waiting: w.Waiting, Progress: w.Progress,
+	}
+	var err error
+	if len(p.Exclude) > 0 {
+		config.Rules.Exclude, err = ignore.Compile(p.Exclude)
+	}
+	return config, err
+}
+
+// Open opens the workspace's history in this process.
+func (w *Workspace) Open() (*history.History, error) { return w.open(history.Open) }
+
+func (w *Workspace) open(open func(history.Config) (*history.History, error)) (*history.History, error) {
+	config, err := w.config()
+	if err != nil {
+		return nil, err
+	}
+	return open(config)
+}
+
+func (w *Workspace) mustExist() error {
+	_, err := os.Stat(w.Path)
+	if errors.Is(err, os.ErrNotExist) {
+		return &MissingError{Path: w.Path, HasHistory: store.Exists(w.Env.StateDir, w.Path)}
+	}
+	return err
+}
+
+// A MissingError says that the workspace does not exist.
+type MissingError struct {
+	Path       string
+	HasHistory bool
+}
+
+func (e *MissingError) Error() string { return "the workspace does not exist" }
+
+// sharedGit returns the git folder that a linked worktree shares with its
+// repository, or "". The worktree's .git file may have been written by an
+// agent, so it counts only if the repository points back to it.
+func sharedGit(workspace string) string {
+	dotGit := filepath.Join(workspace, ".git")
+	own := pointer(dotGit, "gitdir: ")
+	if own == "" || filepath.Base(filepath.Dir(own)) != "worktrees" || pointer(filepath.Join(own, "gitdir"), "") != dotGit {
+		return ""
+	}
+	shared := filepath.Dir(filepath.Dir(own))
+	if pointer(filepath.Join(own, "commondir"), "") != shared || tree.Within(shared, workspace) || tree.Within(workspace, shared) {
+		return ""
+	}
+	return shared
+}
+
+// pointer returns the real path that a one-line file of git's names, or "".
+func pointer(file, prefix string) string {
+	f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = f.Close() }()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	data, _ := io.ReadAll(io.LimitReader(f, 8192))
+	path, ok := strings.CutPrefix(strings.TrimRight(string(data), "\r\n"), prefix)
+	if !ok || path == "" {
+		return ""
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Dir(file) + "/" + path
+	}
+	path, _ = filepath.EvalSymlinks(path)
+	return path
+}
