@@ -1,0 +1,99 @@
+// Command bench measures belay beside its peers, and prints a Markdown table.
+//
+//	go run ./bench -tree /path/to/linux-source-6.1
+//
+// It works on copies, in a scratch folder with a scratch home. It needs git,
+// bwrap, cp and grep.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+type suite struct {
+	name string
+	run  func(*bench)
+}
+
+func suites() []suite {
+	return []suite{
+		{"start", (*bench).start},
+		{"first", (*bench).first},
+		{"scan", (*bench).scan},
+		{"live", (*bench).live},
+		{"wipe", (*bench).wipe},
+		{"steps", (*bench).steps},
+		{"scale", (*bench).scale},
+	}
+}
+
+func main() {
+	log.SetFlags(0)
+	if err := run(); err != nil {
+		log.Fatal("bench: ", err)
+	}
+}
+
+func run() (err error) {
+	b := new(bench)
+	var names []string
+	for _, s := range suites() {
+		names = append(names, s.name)
+	}
+	flag.StringVar(&b.source, "tree", "", "the large tree to copy; every suite but start and scale needs it")
+	flag.StringVar(&b.belay, "belay", "", "the binary to measure (default: build this checkout)")
+	parent := flag.String("dir", "/var/tmp", "where to work; it needs 10 GB on a real disk")
+	only := flag.String("only", strings.Join(names, ","), "the suites to run")
+	flag.Parse()
+	chosen := strings.Split(*only, ",")
+	for _, name := range chosen {
+		if !slices.Contains(names, name) {
+			return fmt.Errorf("there is no suite %q; choose from %s", name, strings.Join(names, ", "))
+		} else if b.source == "" && name != "start" && name != "scale" {
+			return fmt.Errorf("the suite %s needs a large tree; name one with -tree", name)
+		}
+	}
+	if b.dir, err = os.MkdirTemp(*parent, "belay-bench-"); err != nil {
+		return err
+	}
+	defer func() {
+		if f := recover(); f != nil {
+			err = fmt.Errorf("%v", f)
+		}
+		err = errors.Join(err, os.RemoveAll(b.dir))
+	}()
+	if b.belay == "" {
+		b.belay = filepath.Join(b.dir, "belay")
+		build := exec.Command("go", "build", "-o", b.belay, "github.com/belay-sh/belay/cmd/belay")
+		build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+		check(build.Run())
+	}
+	check(os.Mkdir(b.path("home"), 0o700))
+	fmt.Println("| Work | belay | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+	for _, s := range suites() {
+		if slices.Contains(chosen, s.name) {
+			s.run(b)
+		}
+	}
+	return nil
+}
+
+// check abandons the benchmark on an error; run cleans up and reports it.
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
