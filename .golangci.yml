@@ -1,0 +1,93 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - depguard
+    - errorlint
+    - nilnesserr
+    - unconvert
+  settings:
+    # Imports point one way: cmd, cli, run, then the packages that know neither.
+    depguard:
+      rules:
+        main:
+          files: ["**/cmd/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd, github.com/belay-sh/belay/internal/cli]
+        front-end:
+          files: ["**/internal/cli/**", "!$test"]
+          deny:
+            - pkg: github.com/belay-sh/belay/internal/cage
+              desc: a front end reaches the cage through the supervisor
+        below-the-front-end:
+          files: ["**/internal/**", "!**/internal/cli/**"]
+          deny:
+            - pkg: github.com/belay-sh/belay/internal/cli
+              desc: only cmd knows the front end
+            - pkg: github.com/spf13/cobra
+              desc: commands and flags belong in internal/cli
+        below-the-supervisor:
+          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/run/**"]
+          deny:
+            - pkg: github.com/belay-sh/belay/internal/run
+              desc: the supervisor joins these packages, which do not know it
+        cage:
+          files: ["**/internal/cage/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/belay-sh/belay/internal/cage]
+          deny:
+            - pkg: github.com/belay-sh/belay/
+              desc: the cage stands alone
+        policy:
+          files: ["**/internal/policy/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/belay-sh/belay/internal/ignore]
+          deny:
+            - pkg: github.com/belay-sh/belay/
+              desc: the policy is a value, and knows nothing that acts on it
+        history:
+          files: ["**/internal/history/**", "**/internal/merge/**", "**/internal/tree/**", "!$test"]
+          deny:
+            - pkg: github.com/belay-sh/belay/internal/cage
+              desc: history works without a cage
+            - pkg: github.com/belay-sh/belay/internal/policy
+              desc: history takes its rules as values
+            - pkg: os/exec
+              desc: history never runs git or any other program
+        merge:
+          files: ["**/internal/merge/**", "!$test"]
+          deny:
+            - pkg: github.com/belay-sh/belay/internal/history
+              desc: merge knows trees, not steps
+        tree:
+          files: ["**/internal/tree/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/belay-sh/belay/internal/ignore
+            - github.com/belay-sh/belay/internal/store
+            - github.com/belay-sh/belay/internal/wire
+          deny:
+            - pkg: github.com/belay-sh/belay/
+              desc: a tree knows only the store beneath it
+        leaves:
+          files:
+            - "**/internal/gitfile/**"
+            - "**/internal/ignore/**"
+            - "**/internal/store/**"
+            - "**/internal/textdiff/**"
+            - "**/internal/wire/**"
+            - "!$test"
+          list-mode: lax
+          allow: [github.com/belay-sh/belay/internal/wire]
+          deny:
+            - pkg: github.com/belay-sh/belay/
+              desc: this package is at the bottom of the layout
+
+formatters:
+  enable:
+    - gofmt
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
