@@ -18,7 +18,7 @@ type hostFiles struct{}
 func (hostFiles) Stat(name string) (plan.Info, error) {
 	var st unix.Stat_t
 	err := unix.Lstat(name, &st)
-	for err == unix.EINTR {
+	for errors.Is(err, unix.EINTR) {
 		err = unix.Lstat(name, &st)
 	}
 	if err != nil {

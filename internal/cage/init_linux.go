@@ -28,7 +28,11 @@ func Main() {
 		unix.Exit(0)
 	}
 	noteIgnored()
+	mainCalled = true
 }
+
+// mainCalled keeps Start from running a binary that would not become an init.
+var mainCalled bool
 
 // initProcess is PID 1 of the cage.
 type initProcess struct {
@@ -65,28 +69,14 @@ func runInit() {
 }
 
 func (p *initProcess) setUp() error {
-	// Not dumpable, it cannot be traced, nor its memory and descriptors opened.
-	name := []byte(initName + "\x00")
-	err := errors.Join(
-		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
-		unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0),
-		unix.CloseRange(channelFD, ^uint(0)>>32, unix.CLOSE_RANGE_CLOEXEC))
-	if err != nil {
-		return fmt.Errorf("protect the init: %w", err)
-	}
-	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0)
 	shield()
-
 	// Neither of these depends on the mounts, and each takes a while.
 	aside := make(chan error, 1)
 	go func() {
 		p.witness = newWitness()
 		aside <- raiseLoopback()
 	}()
-	b, err := newBuilder()
-	if err != nil {
-		return err
-	}
+	// The order also says that the supervisor has written the id maps.
 	m, err := p.channel.receive()
 	if err != nil {
 		return fmt.Errorf("read the plan: %w", err)
@@ -94,6 +84,13 @@ func (p *initProcess) setUp() error {
 	o, err := decodeOrder(m.data)
 	if err != nil {
 		return fmt.Errorf("read the plan: %w", err)
+	}
+	if err := protect(); err != nil {
+		return fmt.Errorf("protect the init: %w", err)
+	}
+	b, err := newBuilder()
+	if err != nil {
+		return err
 	}
 	if err := b.build(o, m.files); err != nil {
 		return err
@@ -116,6 +113,17 @@ func (p *initProcess) setUp() error {
 	}
 	defer closeAll(b.listener)
 	return p.channel.send(message{kind: msgReady, files: []int{b.listener, procs}})
+}
+
+func protect() error {
+	name := []byte(initName + "\x00")
+	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0) // only for ps
+	return errors.Join(
+		// Not dumpable, it cannot be traced, nor its memory and descriptors opened.
+		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
+		// An exec under a security module may have cleared this.
+		unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0),
+		unix.CloseRange(channelFD, ^uint(0)>>32, unix.CLOSE_RANGE_CLOEXEC))
 }
 
 func brokerFor(o *order, procs proc.Table) *seccomp.Broker {
@@ -182,9 +190,9 @@ func (p *initProcess) reap(command int) {
 		var status unix.WaitStatus
 		pid, err := unix.Wait4(-1, &status, unix.WALL|unix.WUNTRACED, nil)
 		switch {
-		case err == unix.EINTR:
+		case errors.Is(err, unix.EINTR):
 		case err != nil:
-			if over && err == unix.ECHILD {
+			if over && errors.Is(err, unix.ECHILD) {
 				_ = p.channel.send(message{kind: msgEnded, value: int(result)})
 			}
 			return

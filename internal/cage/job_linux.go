@@ -2,7 +2,10 @@ package cage
 
 import (
 	"os"
+	"path"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -75,7 +78,7 @@ func (j *job) grouping() grouping {
 	if j.tty < 0 {
 		return ownGroup
 	}
-	if unix.Getpgrp() != unix.Getpid() {
+	if unix.Getpgrp() != unix.Getpid() && !isInteractiveShell(j.cage.spec.Args, j.cage.stdio[0]) {
 		return sharedGroup
 	}
 	for _, fd := range j.cage.stdio {
@@ -88,6 +91,17 @@ func (j *job) grouping() grouping {
 		return foregroundGroup
 	}
 	return ownGroup
+}
+
+// isInteractiveShell reports whether the command would take the terminal for a
+// group of its own anyway. Some shells fail as they end if the group that they
+// came from has no number.
+func isInteractiveShell(args []string, stdin int) bool {
+	if _, err := unix.IoctlGetTermios(stdin, unix.TCGETS); err != nil {
+		return false
+	}
+	return slices.Contains([]string{"sh", "ash", "dash", "bash", "ksh", "mksh", "zsh", "csh", "tcsh", "fish"}, path.Base(args[0])) &&
+		!slices.ContainsFunc(args[1:], func(arg string) bool { return !strings.HasPrefix(arg, "-") })
 }
 
 // hostPID returns the command's number outside the cage, or 0 if it has ended.

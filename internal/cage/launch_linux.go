@@ -1,6 +1,7 @@
 package cage
 
 import (
+	"errors"
 	"fmt"
 	"os/signal"
 	"runtime"
@@ -69,11 +70,12 @@ func startCommand(o *order, how grouping) message {
 	if err == nil {
 		pid, err = syscall.ForkExec(program, o.args, attr)
 	}
-	if err == unix.ENOEXEC && isText(program) {
+	if errors.Is(err, unix.ENOEXEC) && isText(program) {
 		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", "--", program}, o.args[1:]...), attr)
 	}
 	if err != nil {
-		errno, _ := err.(unix.Errno)
+		var errno unix.Errno
+		errors.As(err, &errno)
 		return message{kind: msgNoExec, value: int(errno), data: []byte(program)}
 	}
 	return message{kind: msgStarted, value: pid, files: []int{pidfd}}

@@ -2,12 +2,11 @@ package cage
 
 import (
 	"encoding/binary"
+	"errors"
 	"io"
 	"sync"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/belay-sh/belay/internal/wire"
 )
 
 // kind says what a message between the supervisor and the init means.
@@ -59,7 +58,7 @@ func (c *channel) send(m message) error {
 	defer c.sending.Unlock()
 	for len(buf) > 0 {
 		n, err := unix.SendmsgN(c.fd, buf, rights, nil, unix.MSG_NOSIGNAL)
-		if err == unix.EINTR {
+		if errors.Is(err, unix.EINTR) {
 			continue
 		}
 		if err != nil {
@@ -83,13 +82,13 @@ func (c *channel) receive() (m message, err error) {
 }
 
 func (c *channel) fill(buf []byte, m *message) error {
-	control := make([]byte, unix.CmsgSpace(4*maxFiles))
 	for len(buf) > 0 {
+		control := make([]byte, unix.CmsgSpace(4*maxFiles))
 		n, controlSize, flags, _, err := unix.Recvmsg(c.fd, buf, control, unix.MSG_CMSG_CLOEXEC)
 		switch {
-		case err == unix.EINTR:
+		case errors.Is(err, unix.EINTR):
 			continue
-		case err == unix.ECONNRESET || err == nil && n == 0:
+		case errors.Is(err, unix.ECONNRESET) || err == nil && n == 0:
 			return io.EOF
 		case err != nil:
 			return err
@@ -98,7 +97,7 @@ func (c *channel) fill(buf []byte, m *message) error {
 		}
 		parts, err := unix.ParseSocketControlMessage(control[:controlSize])
 		if err != nil {
-			return wire.ErrMalformed
+			return err
 		}
 		for _, part := range parts {
 			files, _ := unix.ParseUnixRights(&part) // nothing else is ever sent

@@ -1,8 +1,10 @@
 package cage
 
 import (
+	"encoding/binary"
+	"errors"
+
 	"github.com/belay-sh/belay/internal/cage/plan"
-	"github.com/belay-sh/belay/internal/wire"
 )
 
 // order is all that the init needs to know.
@@ -47,29 +49,41 @@ func (o *order) walk(c *codec) {
 }
 
 func (o *order) encode() []byte {
-	var c codec
+	c := codec{data: make([]byte, 0, 8<<10)}
 	o.walk(&c)
-	return c.out
+	return c.data
 }
 
 func decodeOrder(data []byte) (*order, error) {
-	o, c := &order{}, codec{in: wire.NewReader(data)}
-	o.walk(&c)
-	return o, c.in.Err()
+	o, c := &order{}, codec{reading: true, data: data}
+	if o.walk(&c); c.failed || len(c.data) > 0 {
+		return nil, errors.New("malformed order")
+	}
+	return o, nil
 }
 
-// codec reads values if in is set, and otherwise writes them.
+// codec takes values off the front of data, or appends them to it.
 type codec struct {
-	in  *wire.Reader
-	out []byte
+	data            []byte
+	reading, failed bool
 }
 
 func number[T ~int | ~uint8 | ~uint32 | ~uint64](c *codec, v *T) {
-	if c.in != nil {
-		*v = T(c.in.Uint())
-	} else {
-		c.out = wire.AppendUint(c.out, uint64(*v))
+	if !c.reading {
+		c.data = binary.AppendUvarint(c.data, uint64(*v))
+		return
 	}
+	value, size := binary.Uvarint(c.data)
+	*v, c.data, c.failed = T(value), c.data[max(size, 0):], c.failed || size <= 0
+}
+
+// length codes the length of something whose items take at least a byte each.
+func (c *codec) length(n int) int {
+	if number(c, &n); c.reading && (n < 0 || n > len(c.data)) {
+		c.failed = true
+		return 0
+	}
+	return n
 }
 
 func (c *codec) flag(v *bool) {
@@ -82,18 +96,16 @@ func (c *codec) flag(v *bool) {
 }
 
 func (c *codec) text(v *string) {
-	if c.in != nil {
-		*v = c.in.Text()
+	if n := c.length(len(*v)); c.reading {
+		*v, c.data = string(c.data[:n]), c.data[n:]
 	} else {
-		c.out = wire.AppendString(c.out, *v)
+		c.data = append(c.data, *v...)
 	}
 }
 
 func list[T any](c *codec, v *[]T, item func(*T)) {
-	if c.in != nil {
-		*v = make([]T, c.in.Count())
-	} else {
-		c.out = wire.AppendUint(c.out, uint64(len(*v)))
+	if n := c.length(len(*v)); c.reading {
+		*v = make([]T, n)
 	}
 	for i := range *v {
 		item(&(*v)[i])

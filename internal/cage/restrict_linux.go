@@ -1,6 +1,7 @@
 package cage
 
 import (
+	"errors"
 	"fmt"
 	"unsafe"
 
@@ -30,7 +31,7 @@ func restrict(o *order) (listener int, err error) {
 func dropCapabilities() error {
 	for capability := uintptr(0); ; capability++ {
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
-		if err == unix.EINVAL && capability > unix.CAP_CHECKPOINT_RESTORE {
+		if errors.Is(err, unix.EINVAL) && capability > unix.CAP_CHECKPOINT_RESTORE {
 			break // past the kernel's last
 		}
 		if err != nil {
@@ -77,7 +78,7 @@ func applyLandlock(landlock plan.Landlock, grants []plan.Grant) error {
 	// descriptor allows already. Pipes and sockets take no rule, and need none.
 	for fd := range 3 {
 		for _, right := range reopenRights(fd) {
-			if err := allow(fd, right); err != nil && err != unix.EBADFD {
+			if err := allow(fd, right); err != nil && !errors.Is(err, unix.EBADFD) {
 				return fmt.Errorf("descriptor %d: %w", fd, err)
 			}
 		}

@@ -21,6 +21,9 @@ func remap(remaps []plan.Remap, user plan.User) (paths []string, trees []int, er
 	}()
 	one := func(m plan.Remap) (int, error) {
 		owner := [2]int{m.UID, m.GID}
+		if owner == [2]int{user.UID, user.GID} {
+			return mappedTree(m.Path, -1)
+		}
 		if _, ok := namespaces[owner]; !ok {
 			fd, err := idNamespace(plan.Swap(user.UIDs, m.UID, user.UID), plan.Swap(user.GIDs, m.GID, user.GID))
 			if err != nil {
@@ -48,17 +51,21 @@ func remap(remaps []plan.Remap, user plan.User) (paths []string, trees []int, er
 // idNamespace returns a user namespace that exists only to carry the maps.
 func idNamespace(uids, gids []plan.IDRange) (int, error) {
 	pid, err := syscall.ForkExec(selfPath, []string{idmapName}, &syscall.ProcAttr{
-		Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: idMap(uids), GidMappings: idMap(gids)},
+		Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_VM | unix.CLONE_VFORK},
 	})
 	if err != nil {
 		return -1, err
 	}
-	// The namespace can be opened until the process is reaped, dead or alive.
+	// The namespace can be set up and opened until the process is reaped, dead or alive.
 	_ = unix.Kill(pid, unix.SIGKILL)
 	defer func() { go reap(pid) }()
+	if err := writeMaps(pid, uids, gids); err != nil {
+		return -1, err
+	}
 	return unix.Open("/proc/"+strconv.Itoa(pid)+"/ns/user", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 }
 
+// mappedTree copies a tree, with the ids of the namespace unless that is -1.
 func mappedTree(name string, namespace int) (int, error) {
 	source, err := openExact(unix.AT_FDCWD, name)
 	if err != nil {
@@ -69,7 +76,10 @@ func mappedTree(name string, namespace int) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace), Propagation: unix.MS_PRIVATE}
+	attr := unix.MountAttr{Propagation: unix.MS_PRIVATE}
+	if namespace >= 0 {
+		attr.Attr_set, attr.Userns_fd = unix.MOUNT_ATTR_IDMAP, uint64(namespace)
+	}
 	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr); err != nil {
 		closeAll(tree)
 		return -1, err

@@ -4,13 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/belay-sh/belay/internal/cage/proc"
 )
 
 // Run starts the command, and stands in for it towards signals and job control.
@@ -22,6 +19,9 @@ import (
 func (c *Cage) Run() (status int, err error) {
 	c.busy.Lock()
 	defer c.busy.Unlock()
+	if !c.is(built) {
+		return 0, errUsed
+	}
 	j := newJob(c)
 	defer j.finish()
 
@@ -40,11 +40,10 @@ func (c *Cage) Run() (status int, err error) {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	wasClosed := c.phase == closed
-	c.phase = max(c.phase, ended)
+	c.phase = ended
 	wait := unix.WaitStatus(m.value)
 	switch {
-	case err != nil && !wasClosed:
+	case err != nil && !c.closing.Load():
 		return 0, fmt.Errorf("the cage's init ended before the command, and took it along: %w", err)
 	case err != nil:
 		c.signaled = unix.SIGKILL
@@ -59,6 +58,12 @@ func (c *Cage) Run() (status int, err error) {
 }
 
 var errUsed = errors.New("the cage has been run or closed already")
+
+func (c *Cage) is(p phase) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.phase == p
+}
 
 // begin has the init start the command. A Pause waits until it has.
 func (c *Cage) begin(how grouping) (message, error) {
@@ -128,7 +133,7 @@ type job struct {
 	pidfd   int
 	terminal
 
-	signals   chan os.Signal
+	signals   <-chan os.Signal
 	stops     chan unix.Signal // the latest signal that stopped the command
 	delivered chan struct{}
 	over      chan struct{}
@@ -140,28 +145,17 @@ type job struct {
 }
 
 func newJob(c *Cage) *job {
-	j := &job{
+	return &job{
 		cage: c, pidfd: -1, terminal: findTerminal(),
-		signals: make(chan os.Signal, 64), stops: make(chan unix.Signal, 1),
+		signals: c.catcher.claim(), stops: make(chan unix.Signal, 1),
 		delivered: make(chan struct{}, 1), over: make(chan struct{}),
 	}
-	for _, sig := range append(forwarded(), unix.SIGCONT) {
-		signal.Notify(j.signals, sig)
-	}
-	return j
 }
 
 func (j *job) finish() {
 	j.reclaim()
 	closeAll(j.pidfd, j.tty)
-	signal.Stop(j.signals)
-	// Stop leaves Go's handler in place, which would swallow Ctrl-Z from now on.
-	for _, sig := range stopSignals() {
-		signal.Ignore(sig)
-		if ignoredAtStart&(1<<(sig-1)) == 0 {
-			proc.SetAction(sig, proc.Action{})
-		}
-	}
+	go j.cage.catcher.release()
 }
 
 // supervise returns the init's last message.

@@ -73,78 +73,85 @@ func settle() {
 	signal.Stop(flush)
 }
 
-// witness tells a signal for the whole job, such as Ctrl-C, from one for the
-// supervisor alone, which os/signal cannot. The init shares the supervisor's
-// process group and, as the newer member, is signalled first.
-type witness struct {
-	incoming chan os.Signal
+// catcher takes the supervisor's signals for the length of a run.
+//
+// os/signal changes threads twice for each signal that it starts or stops
+// catching, which adds up to milliseconds. So catching starts while the
+// supervisor waits for the init, and until the run signals are handed back.
+type catcher struct {
+	signals chan os.Signal
+	endWait func()
 
-	mu   sync.Mutex
-	seen map[unix.Signal][]time.Time
-	sync chan chan struct{}
+	mu     sync.Mutex
+	caught bool
 }
 
-// witnessMemory is how long a signal waits for the supervisor to report it too.
-// The two processes may count a burst differently.
-const witnessMemory = time.Second
-
-func newWitness() *witness {
-	w := &witness{incoming: make(chan os.Signal, 64), seen: map[unix.Signal][]time.Time{}, sync: make(chan chan struct{})}
-	w.watch(forwarded())
-	go w.record()
-	return w
+func newCatcher() *catcher {
+	c := &catcher{signals: make(chan os.Signal, 64)}
+	c.catch()
+	claimed, idle := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(idle)
+		c.wait(claimed)
+	}()
+	c.endWait = sync.OnceFunc(func() {
+		close(claimed)
+		<-idle
+	})
+	return c
 }
 
-func (w *witness) watch(signals []unix.Signal) {
-	for _, sig := range signals {
-		signal.Notify(w.incoming, sig)
+// claim returns the signals from now on.
+func (c *catcher) claim() <-chan os.Signal {
+	c.endWait()
+	c.catch()
+	return c.signals
+}
+
+// release gives the signals their former meaning.
+func (c *catcher) release() {
+	c.endWait()
+	c.uncatch()
+}
+
+func (c *catcher) catch() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.caught = true
+	for _, sig := range append(forwarded(), unix.SIGCONT) {
+		signal.Notify(c.signals, sig)
 	}
 }
 
-func (w *witness) record() {
-	for {
-		select {
-		case sig := <-w.incoming:
-			w.note(sig.(unix.Signal))
-		case done := <-w.sync:
-			for len(w.incoming) > 0 {
-				w.note((<-w.incoming).(unix.Signal))
-			}
-			close(done)
+func (c *catcher) uncatch() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.caught {
+		return
+	}
+	c.caught = false
+	// Stop would leave Go's handler in place, to swallow Ctrl-Z from now on.
+	for _, sig := range stopSignals() {
+		signal.Ignore(sig)
+		if ignoredAtStart&(1<<(sig-1)) == 0 {
+			proc.SetAction(sig, proc.Action{})
 		}
 	}
+	signal.Stop(c.signals)
 }
 
-func (w *witness) note(sig unix.Signal) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	times := append(w.seen[sig], time.Now())
-	w.seen[sig] = times[max(0, len(times)-cap(w.incoming)):]
-}
-
-// saw reports whether the init got sig as well, and counts that one as reported.
-func (w *witness) saw(sig unix.Signal) bool {
-	if w.take(sig) {
-		return true
+// wait lets a signal that comes before the run do what it would have done.
+func (c *catcher) wait(claimed <-chan struct{}) {
+	select {
+	case <-claimed:
+	case sig := <-c.signals:
+		c.uncatch()
+		for {
+			_ = unix.Kill(unix.Getpid(), sig.(unix.Signal))
+			if len(c.signals) == 0 {
+				return
+			}
+			sig = <-c.signals
+		}
 	}
-	settle()
-	done := make(chan struct{})
-	w.sync <- done
-	<-done
-	return w.take(sig)
-}
-
-func (w *witness) take(sig unix.Signal) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	times := slices.DeleteFunc(w.seen[sig], func(t time.Time) bool { return time.Since(t) > witnessMemory })
-	w.seen[sig] = times[min(1, len(times)):]
-	return len(times) > 0
-}
-
-// reset forgets the signals that came before there was a command to get them.
-func (w *witness) reset() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	clear(w.seen)
 }

@@ -8,8 +8,10 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -30,12 +32,14 @@ type Cage struct {
 	channel  channel
 	listener net.Listener
 	procs    proc.Table
+	catcher  *catcher
 	reaped   chan struct{} // closed when the init, and so every caged process, is gone
 	resumed  chan struct{} // tells Run that a pause is over
 
 	// busy is held by Run, so that Close leaves it its descriptors.
 	busy      sync.Mutex
 	closeOnce sync.Once
+	closing   atomic.Bool
 
 	mu       sync.Mutex
 	phase    phase
@@ -49,13 +53,15 @@ type phase int
 const (
 	built phase = iota
 	running
-	ended // and no caged process is left
-	closed
+	ended
 )
 
 // Start builds a cage, all but starting the command. If the machine does not
 // allow that, the error is a [*BlockedError]. The caller must call Close.
 func Start(spec Spec) (*Cage, error) {
+	if !mainCalled {
+		return nil, errors.New("this program cannot build a cage, as it did not call cage.Main")
+	}
 	if len(spec.Args) == 0 {
 		return nil, errors.New("no command to run")
 	}
@@ -105,17 +111,19 @@ func (c *Cage) parent(user plan.User, channel int, spawned chan<- error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	sys := &syscall.SysProcAttr{
-		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
-		UidMappings: idMap(user.UIDs),
-		GidMappings: idMap(user.GIDs),
+		Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
 		// An exec under a uid other than 0 keeps only the ambient capabilities.
 		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_DAC_OVERRIDE, unix.CAP_SYS_PTRACE},
 		Pdeathsig:   unix.SIGKILL,
 		PidFD:       &c.pidfd,
 	}
 	if user.FromRoot {
-		sys.GidMappingsEnableSetgroups = true
+		sys.UidMappings, sys.GidMappings, sys.GidMappingsEnableSetgroups = idMap(user.UIDs), idMap(user.GIDs), true
 		sys.Credential = &syscall.Credential{Uid: uint32(user.UID), Gid: uint32(user.GID)}
+	} else {
+		// Go would copy the whole address space, only to write the maps before the
+		// exec. With no uid to change to, they can as well follow it.
+		sys.Cloneflags |= unix.CLONE_VM | unix.CLONE_VFORK
 	}
 	pid, err := syscall.ForkExec(selfPath, []string{initName}, &syscall.ProcAttr{
 		Env:   []string{"GOMAXPROCS=2"},
@@ -123,6 +131,12 @@ func (c *Cage) parent(user plan.User, channel int, spawned chan<- error) {
 		Sys:   sys,
 	})
 	closeAll(channel)
+	if err == nil && !user.FromRoot {
+		if err = writeMaps(pid, user.UIDs, user.GIDs); err != nil {
+			c.kill()
+			reap(pid)
+		}
+	}
 	if err != nil {
 		closeAll(c.pidfd)
 		spawned <- spawnError(err, user)
@@ -136,10 +150,34 @@ func (c *Cage) parent(user plan.User, channel int, spawned chan<- error) {
 
 func reap(pid int) {
 	for {
-		if _, err := unix.Wait4(pid, nil, 0, nil); err != unix.EINTR {
+		if _, err := unix.Wait4(pid, nil, 0, nil); !errors.Is(err, unix.EINTR) {
 			return
 		}
 	}
+}
+
+// writeMaps gives the user namespace of a new process its ids.
+func writeMaps(pid int, uids, gids []plan.IDRange) error {
+	lines := func(ids []plan.IDRange) (text []byte) {
+		for _, r := range ids {
+			text = fmt.Appendln(text, r.Inside, r.Outside, r.Count)
+		}
+		return text
+	}
+	for _, f := range []struct {
+		name string
+		text []byte
+	}{{"uid_map", lines(uids)}, {"setgroups", []byte("deny")}, {"gid_map", lines(gids)}} {
+		fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/"+f.name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+		if err == nil {
+			_, err = unix.Write(fd, f.text)
+			closeAll(fd)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func idMap(ids []plan.IDRange) []syscall.SysProcIDMap {
@@ -155,7 +193,9 @@ func spawnError(err error, user plan.User) error {
 	if user.FromRoot {
 		tried = fmt.Errorf("create the namespaces for uid %d: %w", user.UID, err)
 	}
-	switch err {
+	var errno unix.Errno
+	errors.As(err, &errno)
+	switch errno {
 	case unix.ENOSPC, unix.EUSERS:
 		return blocked(atLimit, tried)
 	case unix.EPERM, unix.EACCES, unix.EINVAL, unix.ENOSYS:
@@ -199,20 +239,17 @@ func (c *Cage) prepare(user plan.User, abi int) (message, error) {
 }
 
 func (c *Cage) build(order message) error {
-	// An init that has failed already says why, though it takes no order.
-	sendErr := c.channel.send(order)
-	if sendErr != nil {
-		_ = unix.Shutdown(c.channel.fd, unix.SHUT_WR)
+	if err := c.channel.send(order); err != nil {
+		return fmt.Errorf("build the cage: send the plan: %w", err)
 	}
+	c.catcher = newCatcher()
 	m, err := c.channel.receive()
 	switch {
 	case err == nil && m.kind == msgFailed && m.value != 0:
 		return blocked(blockedAt(m.value), errors.New(string(m.data)))
 	case err == nil && m.kind == msgFailed:
 		return fmt.Errorf("build the cage: %s", m.data)
-	case sendErr != nil:
-		return fmt.Errorf("build the cage: send the plan: %w", sendErr)
-	case err == io.EOF:
+	case errors.Is(err, io.EOF):
 		return errors.New("build the cage: its init ended early")
 	case err != nil:
 		return fmt.Errorf("build the cage: %w", err)
@@ -233,14 +270,19 @@ func (c *Cage) PID() int { return c.pid }
 // if the command had got SIGKILL. No caged process is alive afterwards.
 func (c *Cage) Close() error {
 	c.closeOnce.Do(func() {
+		// The kill comes first, to free whoever holds the lock and waits for the cage.
+		c.closing.Store(true)
+		c.kill()
 		c.mu.Lock()
 		was := c.phase
-		c.phase = closed
+		c.phase = ended
 		c.mu.Unlock()
-		c.kill()
 		// Otherwise only the init is left, and all it does is free the namespaces.
 		if was == running {
 			<-c.reaped
+		}
+		if c.catcher != nil {
+			c.catcher.release()
 		}
 		if c.listener != nil {
 			_ = c.listener.Close() // the caller may have closed it

@@ -33,7 +33,7 @@ func (p *planner) addHidden() error {
 		}
 		targets = append(targets, target{p.resolve(name), true})
 	}
-	for _, t := range slices.Clone(targets) {
+	for _, t := range targets {
 		for _, alias := range p.aliases(t.path)[1:] {
 			if r := p.resolve(alias); !slices.Contains(p.granted, r.path) {
 				targets = append(targets, target{r, t.private})

@@ -120,8 +120,8 @@ type Plan struct {
 
 // Make plans a cage. An error names the path that cannot be honoured, and why.
 func Make(policy Policy, host Host) (*Plan, error) {
-	p := &planner{policy: policy, host: host, root: &node{path: "/"}, stats: map[string]stat{}}
-	p.plan = &Plan{planner: p}
+	p := &planner{policy: policy, host: host, root: &node{path: "/"}, stats: map[string]Info{}}
+	p.plan = &Plan{planner: p, Steps: make([]Step, 0, 128)}
 	p.addBase()
 	for _, add := range []func() error{p.addGrants, p.addHidden, p.setDir} {
 		if err := add(); err != nil {
@@ -147,7 +147,7 @@ type planner struct {
 	host   Host
 	plan   *Plan
 	root   *node
-	stats  map[string]stat
+	stats  map[string]Info
 
 	workspace string
 	home      string

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -23,32 +24,46 @@ type resolved struct {
 
 type link struct{ path, target string }
 
-type stat struct {
-	info Info
-	err  error
+// stat remembers what exists, since most paths share their first few folders.
+func (p *planner) stat(name string) (Info, error) {
+	if info, ok := p.stats[name]; ok {
+		return info, nil
+	}
+	info, err := p.host.Files.Stat(name)
+	if err == nil {
+		p.stats[name] = info
+	}
+	return info, err
 }
 
-// stat remembers its answers, since most paths share their first few folders.
-func (p *planner) stat(name string) (Info, error) {
-	s, ok := p.stats[name]
-	if !ok {
-		s.info, s.err = p.host.Files.Stat(name)
-		p.stats[name] = s
+// join is path.Join for a clean dir, with less garbage.
+func join(dir, name string) string {
+	if name == "" {
+		return dir
 	}
-	return s.info, s.err
+	return path.Clean(strings.TrimSuffix(dir, "/") + "/" + name)
 }
 
 // resolve follows name as the kernel would. It also follows a dangling symlink,
 // to the place where its target would appear.
 func (p *planner) resolve(name string) resolved {
-	r := resolved{path: "/"}
+	return p.resolveFrom(resolved{path: "/"}, name)
+}
+
+// resolveFrom is resolve for a name beneath the folder r.
+func (p *planner) resolveFrom(r resolved, name string) resolved {
+	if r.err != nil {
+		r.path = join(r.path, name)
+		return r
+	}
+	r.links = slices.Clip(r.links)
 	for rest := name; rest != ""; {
 		var part string
 		part, rest, _ = strings.Cut(rest, "/")
 		if part == "" || part == "." {
 			continue
 		}
-		next := path.Join(r.path, part)
+		next := join(r.path, part)
 		info, err := p.stat(next)
 		if err == nil && info.Mode&fs.ModeSymlink != 0 {
 			var target string
@@ -64,12 +79,12 @@ func (p *planner) resolve(name string) resolved {
 			}
 		}
 		if err != nil {
-			r.deepest, r.path, r.err = r.path, path.Join(next, rest), err
+			r.deepest, r.path, r.err, r.info = r.path, join(next, rest), err, Info{}
 			return r
 		}
 		r.path = next
 		if !info.Mode.IsDir() && strings.Trim(rest, "/") != "" {
-			r.deepest, r.path, r.err = next, path.Join(next, rest), fs.ErrNotExist
+			r.deepest, r.path, r.err, r.info = next, join(next, rest), fs.ErrNotExist, Info{}
 			return r
 		}
 	}

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"errors"
+	"io/fs"
 	"path"
 	"strconv"
 	"strings"
@@ -73,20 +75,31 @@ const movedSecrets = `
 	HISTFILE ZDOTDIR/.zsh_history
 `
 
-// secrets returns every place where a credential store is or would be.
+// secrets returns the credential stores, and missing ones for the folders where
+// they would appear.
 func (p *planner) secrets() []resolved {
 	if p.stores != nil {
 		return p.stores
 	}
 	p.stores = []resolved{}
-	seen := map[string]bool{}
+	seen := map[[2]string]bool{}
+	held := map[string]bool{}
 	add := func(dir, table string) {
-		if !path.IsAbs(dir) || seen[dir+"\x00"+table] {
+		if !path.IsAbs(dir) || seen[[2]string{dir, table}] {
 			return
 		}
-		seen[dir+"\x00"+table] = true
+		seen[[2]string{dir, table}] = true
+		base := p.resolve(dir)
 		for name := range strings.FieldsSeq(table) {
-			p.stores = append(p.stores, p.resolve(dir+"/"+strings.ReplaceAll(name, "*", " ")))
+			r := p.resolveFrom(base, strings.ReplaceAll(name, "*", " "))
+			// Most are missing, and one of those in a folder stands for them all.
+			if errors.Is(r.err, fs.ErrNotExist) && len(r.links) == len(base.links) {
+				if held[r.deepest] {
+					continue
+				}
+				held[r.deepest] = true
+			}
+			p.stores = append(p.stores, r)
 		}
 	}
 	homes := p.homes()

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"path"
 	"strings"
 )
 
@@ -50,7 +49,7 @@ func (n *node) child(name string) *node {
 		if n.children == nil {
 			n.children = map[string]*node{}
 		}
-		c = &node{path: path.Join(n.path, name)}
+		c = &node{path: join(n.path, name)}
 		n.children[name] = c
 	}
 	return c

@@ -118,13 +118,16 @@ func (u User) May(info Info, want fs.FileMode) bool {
 func (p *planner) leaveRoot(requests []request) error {
 	u := p.host.User
 	remap := func(r resolved, required bool) {
-		if r.info.UID != u.UID || r.info.GID != u.GID {
+		// The command's own files need one too, beneath a map that would take them away.
+		covered := slices.ContainsFunc(p.plan.Remaps, func(m Remap) bool { return within(r.path, m.Path) })
+		if covered || r.info.UID != u.UID || r.info.GID != u.GID {
 			p.plan.Remaps = append(p.plan.Remaps, Remap{r.path, r.info.UID, r.info.GID, required && r.info.UID != u.UID})
 		}
 	}
 	if home := p.resolve(p.policy.Home); home.err == nil && home.path != "/" && p.view(home.path).fromHost() {
 		remap(home, false)
 	}
+	slices.SortStableFunc(requests, func(a, b request) int { return strings.Compare(a.path, b.path) })
 	for _, q := range requests {
 		switch {
 		case q.path == "/" && q.access == writable:
@@ -134,6 +137,8 @@ func (p *planner) leaveRoot(requests []request) error {
 			remap(q.resolved, !u.May(q.info, 0o2) || q.path == p.workspace)
 		case q.socket && !u.May(q.info, 0o2), !q.socket && !u.May(q.info, 0o4):
 			remap(q.resolved, true)
+		case q.info.UID == u.UID:
+			remap(q.resolved, false)
 		}
 	}
 	// Each is mounted over its own path, so parents come first.

@@ -4,6 +4,7 @@ package proc
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"strconv"
 
@@ -89,7 +90,7 @@ func (t Table) Signal(pid int, sig unix.Signal) error {
 		err = unix.PidfdSendSignal(fd, sig, nil, 0)
 		_ = unix.Close(fd)
 	}
-	if err != nil && err != unix.ENOENT && err != unix.ESRCH {
+	if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ESRCH) {
 		return fmt.Errorf("signal caged process %d: %w", pid, err)
 	}
 	return nil

@@ -95,7 +95,7 @@ func (b *Broker) Serve(listener int) {
 		}
 		if err == nil {
 			go c.answer()
-		} else if err != unix.EINTR && err != unix.ENOENT {
+		} else if !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) {
 			break
 		}
 	}
@@ -124,7 +124,7 @@ func (c *call) answer() {
 		_ = unix.Close(c.pidfd)
 	}
 	r := response{id: c.id, value: int64(value)}
-	if err == errContinue {
+	if errors.Is(err, errContinue) {
 		r.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
 	} else if err != nil {
 		errno := unix.EACCES
@@ -132,7 +132,7 @@ func (c *call) answer() {
 		r.value, r.errno = 0, -int32(errno)
 	}
 	// Any error but EINTR means that the caller has been killed.
-	for ioctl(c.broker.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r)) == unix.EINTR {
+	for errors.Is(ioctl(c.broker.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r)), unix.EINTR) {
 		continue
 	}
 }
@@ -171,7 +171,7 @@ func (c *call) perform() (int, error) {
 // still means the same thread.
 func (c *call) waiting() bool {
 	for {
-		if err := ioctl(c.broker.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&c.id)); err != unix.EINTR {
+		if err := ioctl(c.broker.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&c.id)); !errors.Is(err, unix.EINTR) {
 			return err == nil
 		}
 	}
@@ -260,14 +260,14 @@ func (c *call) block(f func() (int, error)) (int, error) {
 	for {
 		n, err := f()
 		mu.Lock()
-		done = err != unix.EINTR || sightings >= confirmed
+		done = !errors.Is(err, unix.EINTR) || sightings >= confirmed
 		finished := done
 		mu.Unlock()
 		if !finished {
 			continue
 		}
 		timer.Stop()
-		if err == unix.EINTR {
+		if errors.Is(err, unix.EINTR) {
 			err = errRestart
 		}
 		return n, err

@@ -2,6 +2,7 @@ package seccomp
 
 import (
 	"encoding/binary"
+	"errors"
 	"math"
 	"unsafe"
 
@@ -154,7 +155,7 @@ func (c *call) send(fd int, address []byte, data []unix.RemoteIovec, control []b
 			n, err = c.block(func() (int, error) { return rawSendmsg(fd, address, buf, control, flags|unix.MSG_NOSIGNAL) })
 		}
 		if err != nil && sent == 0 {
-			if err == unix.EPIPE && flags&unix.MSG_NOSIGNAL == 0 {
+			if errors.Is(err, unix.EPIPE) && flags&unix.MSG_NOSIGNAL == 0 {
 				c.brokenPipe(fd)
 			}
 			return 0, err

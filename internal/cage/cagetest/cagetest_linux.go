@@ -1,0 +1,108 @@
+// Package cagetest helps tests that build real cages.
+package cagetest
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/cage/plan"
+)
+
+// UID is the uid and gid that tests run as when root starts them.
+const UID = 65529
+
+// Require skips the test on a machine that cannot build a cage, or fails it
+// there if BELAY_TEST_NO_SKIP=1 or CI=true is set.
+func Require(t testing.TB) {
+	t.Helper()
+	if err := probe(); err != nil {
+		Unavailable(t, "no cage can be built here: %v", err)
+	}
+}
+
+// Unavailable skips the test, or fails it where [Require] would.
+func Unavailable(t testing.TB, format string, args ...any) {
+	t.Helper()
+	if os.Getenv("BELAY_TEST_NO_SKIP") == "1" || os.Getenv("CI") == "true" {
+		t.Fatalf(format, args...)
+	}
+	t.Skipf(format, args...)
+}
+
+// probe does not use the cage, so that a broken cage fails tests and never skips them.
+func probe() error {
+	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	if errno != 0 {
+		return fmt.Errorf("no Landlock: %w", errno)
+	}
+	if abi < plan.MinABI {
+		return fmt.Errorf("only Landlock ABI %d", abi)
+	}
+	// Go follows the unshare with a mount. To get as far as the exec is to succeed.
+	_, err := syscall.ForkExec("/dev/null/absent", []string{"probe"}, &syscall.ProcAttr{Sys: &syscall.SysProcAttr{
+		Cloneflags:   unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNET,
+		Unshareflags: unix.CLONE_NEWNS,
+		UidMappings:  []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
+		GidMappings:  []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
+	}})
+	if !errors.Is(err, unix.ENOTDIR) {
+		return fmt.Errorf("user namespaces are blocked: %w", err)
+	}
+	return nil
+}
+
+// Rerun makes a top-level test run as an ordinary user. Under root it runs the
+// test again in a child with [UID], takes over the verdict and returns true, upon
+// which the caller must return. Under any other user it returns false.
+func Rerun(t *testing.T) bool {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		return false
+	}
+	dir, err := os.MkdirTemp("/tmp", "belay-test-")
+	check(t, err)
+	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	// The test binary lies where only root can read it.
+	program := filepath.Join(dir, "test")
+	content, err := os.ReadFile("/proc/self/exe")
+	check(t, err)
+	// A child forked meanwhile would hold the file open, and its exec would fail.
+	syscall.ForkLock.RLock()
+	err = os.WriteFile(program, content, 0o700)
+	syscall.ForkLock.RUnlock()
+	check(t, err)
+	check(t, os.Chown(program, UID, UID))
+	check(t, os.Chown(dir, UID, UID))
+
+	cmd := exec.Command(program, "-test.v", "-test.timeout=5m", "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
+	cmd.Dir = dir
+	cmd.Env = append(os.Environ(), "HOME="+dir, "TMPDIR="+dir, "GOCOVERDIR="+dir, "GORACE=atexit_sleep_ms=0")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: UID, Gid: UID}, Setsid: true}
+	out, err := cmd.CombinedOutput()
+	// The prefix keeps tools from taking the child's verdicts for this process's.
+	report := "\n| " + strings.ReplaceAll(string(out), "\n", "\n| ")
+	switch {
+	case err != nil:
+		t.Fatalf("as uid %d: %v%s", UID, err, report)
+	case !bytes.Contains(out, []byte("--- PASS: "+t.Name()+" ")):
+		Unavailable(t, "as uid %d:%s", UID, report)
+	}
+	return true
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,87 @@
+package cage
+
+import (
+	"os"
+	"os/signal"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// witness tells a signal for the whole job, such as Ctrl-C, from one for the
+// supervisor alone, which os/signal cannot. The init shares the supervisor's
+// process group and, as the newer member, is signalled first.
+type witness struct {
+	incoming chan os.Signal
+
+	mu   sync.Mutex
+	seen map[unix.Signal][]time.Time
+	sync chan chan struct{}
+}
+
+// witnessMemory is how long a signal waits for the supervisor to report it too.
+// The two processes may count a burst differently.
+const witnessMemory = time.Second
+
+func newWitness() *witness {
+	w := &witness{incoming: make(chan os.Signal, 64), seen: map[unix.Signal][]time.Time{}, sync: make(chan chan struct{})}
+	w.watch(forwarded())
+	go w.record()
+	return w
+}
+
+func (w *witness) watch(signals []unix.Signal) {
+	for _, sig := range signals {
+		signal.Notify(w.incoming, sig)
+	}
+}
+
+func (w *witness) record() {
+	for {
+		select {
+		case sig := <-w.incoming:
+			w.note(sig.(unix.Signal))
+		case done := <-w.sync:
+			for len(w.incoming) > 0 {
+				w.note((<-w.incoming).(unix.Signal))
+			}
+			close(done)
+		}
+	}
+}
+
+func (w *witness) note(sig unix.Signal) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	times := append(w.seen[sig], time.Now())
+	w.seen[sig] = times[max(0, len(times)-cap(w.incoming)):]
+}
+
+// saw reports whether the init got sig as well, and counts that one as reported.
+func (w *witness) saw(sig unix.Signal) bool {
+	if w.take(sig) {
+		return true
+	}
+	settle()
+	done := make(chan struct{})
+	w.sync <- done
+	<-done
+	return w.take(sig)
+}
+
+func (w *witness) take(sig unix.Signal) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	times := slices.DeleteFunc(w.seen[sig], func(t time.Time) bool { return time.Since(t) > witnessMemory })
+	w.seen[sig] = times[min(1, len(times)):]
+	return len(times) > 0
+}
+
+// reset forgets the signals that came before there was a command to get them.
+func (w *witness) reset() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	clear(w.seen)
+}
