@@ -3,6 +3,7 @@ package merge
 import (
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/belay-sh/belay/internal/gitfile"
@@ -14,9 +15,12 @@ func isGitDir(s sides) bool {
 	return (name == ".git" || name == tree.SharedGit) && (s.before.IsDir() || s.after.IsDir() || s.present.IsDir())
 }
 
-// isLock reports a file whose presence tells git that another git is at work.
-func isLock(name string) bool {
-	return strings.HasSuffix(name, ".lock") || strings.HasPrefix(name, "tmp_") || strings.HasPrefix(name, ".tmp-") || name == "gc.pid"
+// isLock reports a path whose presence tells git that another git is at work.
+func isLock(p string) bool {
+	dir, name := path.Split(p)
+	// Elsewhere, such a name could be a branch's or a hook's.
+	temporary := strings.Contains(dir, "/objects/") && (strings.HasPrefix(name, "tmp_") || strings.HasPrefix(name, ".tmp-"))
+	return temporary || strings.HasSuffix(name, ".lock") || name == "gc.pid"
 }
 
 // isScratch reports a file that git overwrites at will.
@@ -35,19 +39,23 @@ func Significant(t *tree.Trees, c tree.Change) bool {
 		return true
 	}
 	name := path.Base(c.Path)
-	if isLock(name) || isScratch(name) {
+	if isLock(c.Path) || isScratch(name) || isSharedIndex(name) && !c.From.Exists() {
 		return false
 	}
-	return name != "index" || !sameIndex(t, c.From, c.To)
+	return name != "index" || !sameIndex(t, c.From, c.To, nil)
 }
 
-func sameIndex(t *tree.Trees, a, b tree.Entry) bool {
+func isSharedIndex(name string) bool { return strings.HasPrefix(name, "sharedindex.") }
+
+// sameIndex reports whether two indexes stage the same. beside reads the shared
+// part of a split index, and may be nil.
+func sameIndex(t *tree.Trees, a, b tree.Entry, beside func(name string) []byte) bool {
 	if a.Kind != tree.File || b.Kind != tree.File || a.Ref == b.Ref {
 		return a.Same(b)
 	}
 	x, errX := t.ReadFile(a)
 	y, errY := t.ReadFile(b)
-	return errX == nil && errY == nil && gitfile.SameIndex(x, y)
+	return errX == nil && errY == nil && gitfile.SameSplitIndex(x, y, beside)
 }
 
 // differs reports whether anything significant differs between two versions of
@@ -101,17 +109,56 @@ func (m *Merger) repository(s sides) (tree.Entry, error) {
 	if dir, err = repo.writeRefs(dir); err != nil {
 		return dir, err
 	}
-	if dir, err = repo.takeIndexes(dir); err != nil {
+	if dir, err = repo.writeStash(dir); err != nil {
 		return dir, err
 	}
-	if edited, err := m.differs(s.path, s.before, s.after); err != nil {
+	if dir, err = repo.finishWorktrees(dir); err != nil {
 		return dir, err
-	} else if edited {
-		if dir, err = m.beneath(s, dir, "objects", m.objects); err != nil {
-			return dir, err
+	}
+	if edited, err := m.differs(s.path, s.before, s.after); err != nil || !edited {
+		return dir, err
+	}
+	return m.beneath(s, dir, "objects", m.objects)
+}
+
+// rule picks the manner for a path in the git folder.
+func (r *repo) rule(s sides) (manner, error) {
+	rel := strings.TrimPrefix(s.path, r.path+"/")
+	top, _, _ := strings.Cut(rel, "/")
+	switch {
+	case rel == "objects", rel == stashLog && r.stash != nil:
+		return untouched, nil // each has a pass of its own
+	case isLock(s.path):
+		return lock, nil
+	case top == "packed-refs" && r.byFile, top == "refs" && r.byFile:
+		return yielding, nil
+	case top == "packed-refs", top == "refs":
+		return untouched, nil
+	case rel == "reftable" && !identical(s.after, s.present):
+		return untouched, nil
+	case strings.HasPrefix(rel, "logs/refs/") && r.stayed[rel[len("logs/"):]]:
+		return allLines, nil
+	case tree.Within(rel, "logs/refs"):
+		return reflog, nil
+	case r.restoresShared() && slices.Contains([]string{"config", "config.worktree", "hooks", "info", "reftable", "shallow"}, top), top == "lfs":
+		return missing, nil
+	case rel == "config" || rel == "config.worktree":
+		return config, nil
+	case top == "hooks" || rel == "commondir" || rel == "info/exclude" || rel == "info/attributes":
+		return strict, nil
+	case rel == "shallow" && !r.byFile:
+		return missing, nil // later refs may stand on the boundary it draws
+	case rel == "worktrees" || rel == "shallow" || top == "info" || top == "reftable":
+		return yielding, nil
+	case top != "worktrees":
+		return r.worktrees[0].rule(rel), nil
+	}
+	for _, w := range r.worktrees[1:] {
+		if tree.Within(rel, w.dir) {
+			return w.rule(strings.TrimPrefix(rel[len(w.dir):], "/")), nil
 		}
 	}
-	return m.beneath(s, dir, "modules", m.modules)
+	return yielding, nil // a worktree that is gone
 }
 
 // beneath merges one entry of the git folder with its own function, and puts
@@ -178,35 +225,6 @@ func (m *Merger) modules(s sides) (tree.Entry, error) {
 			return tree.Entry{}, nil
 		}
 		return dir, err
-	}
-	return m.merge(s, always(yielding))
-}
-
-// isObject reports a loose object, or a pack or one of its companions.
-func isObject(p string) bool {
-	dir, name := path.Base(path.Dir(p)), path.Base(p)
-	return dir == "pack" && strings.HasPrefix(name, "pack-") ||
-		len(dir) == 2 && len(name) >= 38 && strings.Trim(dir+name, "0123456789abcdef") == ""
-}
-
-// objects only adds. It compares the old side with the present rather than
-// with the step's result: a `git gc` since then may have pruned what the
-// restored refs need.
-func (m *Merger) objects(s sides) (tree.Entry, error) {
-	switch {
-	case identical(s.before, s.present):
-		return s.present, nil
-	case isLock(path.Base(s.path)):
-		return m.merge(s, always(lock))
-	case path.Base(s.path) == "commit-graphs" && !identical(s.after, s.present):
-		return s.present, nil // its files make sense only together
-	case isObject(s.path) && !s.before.Exists():
-		return s.present, nil
-	case isObject(s.path) && !s.present.Exists():
-		s.after = s.present
-	case s.present.IsDir() && path.Base(s.path) != "commit-graphs" && (s.before.IsDir() || !s.before.Exists()),
-		s.before.IsDir() && !s.present.Exists() && path.Base(s.path) != "commit-graphs":
-		return m.each(s, s.present, m.objects)
 	}
 	return m.merge(s, always(yielding))
 }

@@ -34,17 +34,10 @@ type repo struct {
 	stayed map[string]bool
 	// byFile is set if the files that hold refs can simply be put back.
 	byFile bool
-	// worktrees is keyed by the folder that holds a worktree's HEAD and
-	// index: "." for the main one.
-	worktrees map[string]*worktree
-}
-
-type worktree struct {
-	head struct{ before, after, present string }
-	// foreign is set for a worktree whose files lie outside the workspace.
-	foreign bool
-	// returns is set if HEAD, and what belongs with it, goes back.
-	returns bool
+	// worktrees starts with the main one.
+	worktrees []*worktree
+	// stash is set if both the step and later work changed the list of stashes.
+	stash *stashList
 }
 
 func (m *Merger) line(e tree.Entry) (string, error) {
@@ -80,7 +73,7 @@ func (m *Merger) readRefs(dir tree.Entry) (all refs, sound bool, err error) {
 
 // survey decides what becomes of each ref and each HEAD.
 func (m *Merger) survey(s sides) (*repo, error) {
-	r := &repo{Merger: m, sides: s, stayed: map[string]bool{}, worktrees: map[string]*worktree{}}
+	r := &repo{Merger: m, sides: s, stayed: map[string]bool{}}
 	before, _, err := m.readRefs(s.before)
 	if err != nil {
 		return nil, err
@@ -105,6 +98,10 @@ func (m *Merger) survey(s sides) (*repo, error) {
 		m.keep(table, "refs in a reftable that has changed since")
 	}
 
+	r.wanted = maps.Clone(r.now)
+	if err := r.decideStash(); err != nil {
+		return nil, err
+	}
 	r.decideRefs(before, after)
 	for _, w := range r.worktrees {
 		r.decideHead(w, before, after, tableMoved)
@@ -114,52 +111,9 @@ func (m *Merger) survey(s sides) (*repo, error) {
 		return nil, err
 	}
 	packed, err := m.at(s, "packed-refs")
-	r.byFile = identical(packed.after, packed.present) && (!sound || len(r.stayed) == 0 && identical(loose.after, loose.present))
+	untouchedSince := len(r.stayed) == 0 && r.stash == nil && identical(loose.after, loose.present)
+	r.byFile = identical(packed.after, packed.present) && (!sound || untouchedSince)
 	return r, err
-}
-
-func (r *repo) findWorktrees() error {
-	dirs := []string{"."}
-	linked, err := r.Trees.Lookup(r.present, "worktrees")
-	if err != nil {
-		return err
-	}
-	entries, err := r.Trees.List(linked)
-	if err != nil {
-		return err
-	}
-	for _, e := range entries {
-		dirs = append(dirs, "worktrees/"+e.Name)
-	}
-	for _, dir := range dirs {
-		w := &worktree{foreign: path.Base(r.path) == tree.SharedGit}
-		head, err := r.at(r.sides, path.Join(dir, "HEAD"))
-		if err != nil {
-			return err
-		}
-		pointer, err := r.Trees.Lookup(r.present, path.Join(dir, "gitdir"))
-		if err != nil {
-			return err
-		}
-		var location string
-		for text, e := range map[*string]tree.Entry{
-			&w.head.before: head.before, &w.head.after: head.after, &w.head.present: head.present, &location: pointer,
-		} {
-			if *text, err = r.line(e); err != nil {
-				return err
-			}
-		}
-		if dir != "." {
-			if !path.IsAbs(location) {
-				location = path.Join(r.location(), dir, location)
-			}
-			// One that the step itself added is the step's to take back.
-			added := w.head.before == "" && w.head.after != "" && !w.foreign && !r.restoring
-			w.foreign = !added && !tree.Within(location, r.Workspace)
-		}
-		r.worktrees[dir] = w
-	}
-	return nil
 }
 
 // restoresShared reports a restore in the folder that other worktrees share.
@@ -167,17 +121,8 @@ func (r *repo) findWorktrees() error {
 // HEAD and index it only brings back what is gone.
 func (r *repo) restoresShared() bool { return r.restoring && path.Base(r.path) == tree.SharedGit }
 
-// location returns the absolute path of the git folder.
-func (r *repo) location() string {
-	if r.present.Target != "" {
-		return r.present.Target
-	}
-	return path.Join(r.Workspace, r.path)
-}
-
 func (r *repo) stay(name, reason string) {
-	r.wanted[name] = r.now[name]
-	if r.now[name] == "" {
+	if r.wanted[name] = r.now[name]; r.now[name] == "" {
 		delete(r.wanted, name)
 	}
 	r.stayed[name] = true
@@ -185,15 +130,6 @@ func (r *repo) stay(name, reason string) {
 }
 
 func (r *repo) decideRefs(before, after refs) {
-	elsewhere, here := map[string]bool{}, map[string]bool{}
-	for _, w := range r.worktrees {
-		if w.foreign {
-			elsewhere[strings.TrimPrefix(w.head.present, "ref: ")] = true
-		} else {
-			here[strings.TrimPrefix(w.head.before, "ref: ")] = true
-		}
-	}
-	r.wanted = maps.Clone(r.now)
 	names := maps.Clone(before)
 	maps.Copy(names, after)
 	for name := range names {
@@ -201,12 +137,12 @@ func (r *repo) decideRefs(before, after refs) {
 		left, hadLeft := after[name]
 		now, hasNow := r.now[name]
 		switch {
-		case old == left && hadOld == hadLeft, now == old && hasNow == hadOld:
+		case old == left && hadOld == hadLeft, now == old && hasNow == hadOld, name == stashRef && r.stash != nil:
 		case now != left || hasNow != hadLeft:
 			r.stay(name, "moved again since")
-		case r.restoresShared() && !here[name] && now != "":
+		case r.restoresShared() && !r.wasCheckedOutHere(name) && now != "":
 			r.stayed[name] = true
-		case elsewhere[name] && now != "":
+		case r.isCheckedOutElsewhere(name) && now != "":
 			r.stay(name, "checked out in another worktree")
 		case hadOld:
 			r.wanted[name] = old
@@ -214,119 +150,6 @@ func (r *repo) decideRefs(before, after refs) {
 			delete(r.wanted, name)
 		}
 	}
-}
-
-func (r *repo) decideHead(w *worktree, before, after refs, tableMoved bool) {
-	h := w.head
-	w.returns = !w.foreign && !tableMoved && h.present == h.after && r.now.resolve(h.present) == after.resolve(h.after) &&
-		// HEAD must not return to a branch that has been deleted since.
-		(before.resolve(h.before) == "" || r.wanted.resolve(h.before) != "")
-	if branch, ok := strings.CutPrefix(h.present, "ref: "); ok && !w.returns && r.now[branch] != "" && r.wanted[branch] == "" {
-		r.stay(branch, "checked out now")
-	}
-}
-
-// rule picks the manner for a path in the git folder.
-func (r *repo) rule(s sides) (manner, error) {
-	rel := strings.TrimPrefix(s.path, r.path+"/")
-	top, _, _ := strings.Cut(rel, "/")
-	switch {
-	case rel == "objects" || rel == "modules":
-		return untouched, nil // each has a pass of its own
-	case strings.HasSuffix(rel, ".lock") || top != "refs" && top != "logs" && top != "hooks" && isLock(path.Base(rel)):
-		return lock, nil
-	case top == "packed-refs" && r.byFile, top == "refs" && r.byFile:
-		return yielding, nil
-	case top == "packed-refs", top == "refs":
-		return untouched, nil
-	case rel == "reftable" && !identical(s.after, s.present):
-		return untouched, nil
-	case strings.HasPrefix(rel, "logs/refs/") && r.stayed[rel[len("logs/"):]]:
-		return allLines, nil
-	case tree.Within(rel, "logs/refs"):
-		return reflog, nil
-	case r.restoresShared() && (top != "worktrees" || rel == top):
-		return missing, nil
-	case rel == "config":
-		return config, nil
-	case top == "hooks" || rel == "info/exclude" || rel == "info/attributes":
-		return strict, nil
-	case top == "lfs":
-		return missing, nil
-	case rel == "shallow" && !r.byFile:
-		return untouched, nil // later refs may stand on the boundary it draws
-	case rel == "worktrees" || top == "info" || top == "reftable":
-		return yielding, nil
-	}
-	dir := "."
-	if top == "worktrees" {
-		parts := strings.SplitN(rel, "/", 3)
-		dir, rel = "worktrees/"+parts[1], strings.Join(parts[2:], "")
-	}
-	return r.worktrees[dir].rule(rel), nil
-}
-
-// rule picks the manner for a path beside a worktree's HEAD. w is nil if the
-// worktree is gone.
-func (w *worktree) rule(rel string) manner {
-	switch {
-	case w == nil:
-		return yielding
-	case w.foreign || strings.HasPrefix(rel, "sharedindex."):
-		return missing
-	case rel == "logs/HEAD" && w.returns:
-		return reflog
-	case rel == "logs/HEAD":
-		return allLines
-	case rel == "index":
-		return missing // and see takeIndexes
-	case w.returns || rel == "logs" || rel == "description" || isScratch(rel):
-		return yielding
-	case rel == "HEAD":
-		return missing
-	}
-	// A merge or rebase in progress belongs with the HEAD that stays.
-	return untouched
-}
-
-// takeIndexes puts back each index whose HEAD and entries are as the step left
-// them.
-func (r *repo) takeIndexes(dir tree.Entry) (tree.Entry, error) {
-	for _, name := range slices.Sorted(maps.Keys(r.worktrees)) {
-		w, rel := r.worktrees[name], path.Join(name, "index")
-		s, err := r.at(r.sides, rel)
-		switch {
-		case err != nil:
-			return dir, err
-		case w.foreign || s.before.Same(s.after) || s.before.Kind == tree.Omitted || s.present.Kind != tree.File:
-		case w.returns && sameIndex(r.Trees, s.after, s.present):
-			if dir, _, err = r.Trees.Set(dir, rel, s.before); err != nil {
-				return dir, err
-			}
-		case w.returns && !sameIndex(r.Trees, s.before, s.after):
-			r.keep(s, "other changes were staged since")
-		}
-	}
-	return r.dropEmptyWorktrees(dir)
-}
-
-// dropEmptyWorktrees removes the folders of worktrees that the step added,
-// which their index kept from going with the rest.
-func (r *repo) dropEmptyWorktrees(dir tree.Entry) (tree.Entry, error) {
-	for _, name := range append(slices.Sorted(maps.Keys(r.worktrees))[1:], "worktrees") {
-		s, err := r.at(sides{before: r.before, after: r.after, present: dir}, name)
-		if err != nil {
-			return dir, err
-		}
-		entries, err := r.Trees.List(s.present)
-		if err == nil && s.present.IsDir() && len(entries) == 0 && !s.before.Exists() && s.after.Exists() {
-			dir, _, err = r.Trees.Set(dir, name, tree.Entry{})
-		}
-		if err != nil {
-			return dir, err
-		}
-	}
-	return dir, nil
 }
 
 // writeRefs changes the present refs one by one, where their files could not
@@ -384,8 +207,7 @@ func (r *repo) writeRef(dir tree.Entry, name string) (tree.Entry, error) {
 			}
 		}
 	}
-	like := tree.Entry{Perm: dir.Perm & 0o666, UID: dir.UID, GID: dir.GID, ModTime: dir.ModTime}
-	file, err := r.Trees.PutFile(like, []byte(r.wanted[name]+"\n"))
+	file, err := r.Trees.PutFile(fileIn(dir), []byte(r.wanted[name]+"\n"))
 	if err != nil {
 		return dir, err
 	}
@@ -394,4 +216,9 @@ func (r *repo) writeRef(dir tree.Entry, name string) (tree.Entry, error) {
 		r.Kept = append(r.Kept, Note{tree.Join(r.path, name), "a file is in its way"})
 	}
 	return dir, err
+}
+
+// fileIn returns the mode, owner and time for a new file in a git folder.
+func fileIn(dir tree.Entry) tree.Entry {
+	return tree.Entry{Perm: dir.Perm & 0o666, UID: dir.UID, GID: dir.GID, ModTime: dir.ModTime}
 }

@@ -1,0 +1,205 @@
+package merge
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+// A worktree is what a git folder holds for one checkout: a HEAD, an index,
+// submodules, and any merge or rebase in progress.
+type worktree struct {
+	dir  string // in the git folder; "." for the main worktree
+	head struct{ before, after, present string }
+	// foreign is set if its files lie outside the workspace. The cage cannot
+	// work there, so what changed there during a step is most likely the user's.
+	foreign bool
+	// returns is set if HEAD, and what belongs with it, goes back.
+	returns bool
+}
+
+func (r *repo) findWorktrees() error {
+	linked, err := r.Trees.Lookup(r.present, "worktrees")
+	if err != nil {
+		return err
+	}
+	entries, err := r.Trees.List(linked)
+	if err != nil {
+		return err
+	}
+	r.worktrees = []*worktree{{dir: "."}}
+	for _, e := range entries {
+		r.worktrees = append(r.worktrees, &worktree{dir: "worktrees/" + e.Name})
+	}
+	for _, w := range r.worktrees {
+		if err := r.readWorktree(w); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *repo) readWorktree(w *worktree) error {
+	head, err := r.at(r.sides, path.Join(w.dir, "HEAD"))
+	if err != nil {
+		return err
+	}
+	pointer, err := r.at(r.sides, path.Join(w.dir, "gitdir"))
+	if err != nil {
+		return err
+	}
+	if pointer.before.Exists() && pointer.present.Same(pointer.after) {
+		pointer.present = pointer.before // the step may have spoilt it
+	}
+	var location string
+	for text, e := range map[*string]tree.Entry{
+		&w.head.before: head.before, &w.head.after: head.after, &w.head.present: head.present, &location: pointer.present,
+	} {
+		if *text, err = r.line(e); err != nil {
+			return err
+		}
+	}
+	if w.dir == "." {
+		w.foreign = path.Base(r.path) == tree.SharedGit
+		return nil
+	}
+	if !path.IsAbs(location) {
+		location = path.Join(r.location(), w.dir, location)
+	}
+	w.foreign = !tree.Within(location, r.Workspace)
+	return nil
+}
+
+// location returns the absolute path of the git folder.
+func (r *repo) location() string {
+	if r.present.Target != "" {
+		return r.present.Target
+	}
+	return path.Join(r.Workspace, r.path)
+}
+
+func (r *repo) added(w *worktree) bool {
+	return w.head.before == "" && w.head.after != "" && !r.restoring
+}
+
+func (r *repo) isCheckedOutElsewhere(branch string) bool {
+	return slices.ContainsFunc(r.worktrees, func(w *worktree) bool {
+		// The step cannot claim the workspace's own branch by adding a worktree.
+		return w.foreign && w.head.present == "ref: "+branch && (!r.added(w) || !r.wasCheckedOutHere(branch))
+	})
+}
+
+func (r *repo) wasCheckedOutHere(branch string) bool {
+	return slices.ContainsFunc(r.worktrees, func(w *worktree) bool { return !w.foreign && w.head.before == "ref: "+branch })
+}
+
+func (r *repo) decideHead(w *worktree, before, after refs, tableMoved bool) {
+	h := w.head
+	var reason string
+	switch {
+	case w.foreign && r.added(w):
+		r.Kept = append(r.Kept, Note{path.Join(r.path, w.dir), "a worktree outside the workspace; if that is gone, run `git worktree prune`"})
+	case w.foreign || tableMoved:
+	case h.present != h.after || r.now.resolve(h.present) != after.resolve(h.after):
+		reason = "moved again since"
+	case before.resolve(h.before) != "" && r.wanted.resolve(h.before) == "":
+		reason = "its old branch has been deleted since"
+	case h.before != h.present && r.isCheckedOutElsewhere(strings.TrimPrefix(h.before, "ref: ")):
+		reason = "its old branch is checked out in another worktree"
+	default:
+		w.returns = true
+		return
+	}
+	if reason != "" && h.before != h.after && h.before != h.present {
+		r.Kept = append(r.Kept, Note{path.Join(r.path, w.dir, "HEAD"), reason})
+	}
+	if branch, ok := strings.CutPrefix(h.present, "ref: "); ok && r.now[branch] != "" && r.wanted[branch] == "" {
+		r.stay(branch, "checked out now")
+	}
+}
+
+// rule picks the manner for a path beside a worktree's HEAD.
+func (w *worktree) rule(rel string) manner {
+	lasting := []string{"", "HEAD", "gitdir", "commondir", "description", "logs"}
+	switch {
+	case w.foreign && w.head.present == "":
+		return missing
+	case rel == "config.worktree" && !w.foreign:
+		return config
+	case rel == "index" || isSharedIndex(rel):
+		return missing // and see takeIndex
+	case rel == "modules":
+		return untouched // it has a pass of its own
+	case rel == "logs/HEAD" && w.returns:
+		return reflog
+	case rel == "logs/HEAD":
+		return allLines
+	case w.returns, !w.foreign && (rel != "HEAD" && slices.Contains(lasting, rel) || isScratch(rel)):
+		return yielding
+	case slices.Contains(lasting, rel):
+		return missing
+	}
+	// A merge or rebase in progress belongs with the HEAD that stays.
+	return untouched
+}
+
+// finishWorktrees does for each worktree what no rule for a single path can.
+func (r *repo) finishWorktrees(dir tree.Entry) (_ tree.Entry, err error) {
+	for _, w := range r.worktrees {
+		if w.foreign {
+			continue
+		}
+		if dir, err = r.takeIndex(dir, w); err != nil {
+			return dir, err
+		}
+		if dir, err = r.beneath(r.sides, dir, path.Join(w.dir, "modules"), r.modules); err != nil {
+			return dir, err
+		}
+		if w.dir != "." {
+			if dir, err = r.dropIfEmpty(dir, w.dir); err != nil {
+				return dir, err
+			}
+		}
+	}
+	return r.dropIfEmpty(dir, "worktrees")
+}
+
+// takeIndex puts an index back if its HEAD and entries are as the step left them.
+func (r *repo) takeIndex(dir tree.Entry, w *worktree) (tree.Entry, error) {
+	rel := path.Join(w.dir, "index")
+	s, err := r.at(r.sides, rel)
+	// A shared index is named by its hash, so any side's copy will do.
+	beside := func(name string) []byte {
+		shared, _ := r.at(r.sides, path.Join(w.dir, name))
+		for _, e := range []tree.Entry{shared.present, shared.after, shared.before} {
+			if data, err := r.Trees.ReadFile(e); err == nil && len(data) > 0 {
+				return data
+			}
+		}
+		return nil
+	}
+	switch {
+	case err != nil || !w.returns || s.before.Same(s.after) || s.before.Kind == tree.Omitted || s.present.Kind != tree.File:
+	case sameIndex(r.Trees, s.after, s.present, beside):
+		dir, _, err = r.Trees.Set(dir, rel, s.before)
+	case !sameIndex(r.Trees, s.before, s.after, beside) && !sameIndex(r.Trees, s.before, s.present, beside):
+		r.keep(s, "other changes were staged since")
+	}
+	return dir, err
+}
+
+// dropIfEmpty removes a folder that the step added, and that an index kept
+// from going with the rest.
+func (r *repo) dropIfEmpty(dir tree.Entry, name string) (tree.Entry, error) {
+	s, err := r.at(sides{before: r.before, after: r.after, present: dir}, name)
+	if err != nil || s.before.Exists() || !s.after.Exists() || !s.present.IsDir() {
+		return dir, err
+	}
+	entries, err := r.Trees.List(s.present)
+	if err == nil && len(entries) == 0 {
+		dir, _, err = r.Trees.Set(dir, name, tree.Entry{})
+	}
+	return dir, err
+}
