@@ -19,7 +19,7 @@ func (a *app) checkpointCommand() *cobra.Command {
 A name starts with a letter and has no ":". A named checkpoint is kept until
 the name is given to a newer one.`,
 		Example: "  belay checkpoint before-upgrade",
-		Args:    cobra.MaximumNArgs(1),
+		Args:    atMost(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			var name string
 			if len(args) > 0 {
@@ -38,7 +38,9 @@ the name is given to a newer one.`,
 }
 
 func (a *app) checkpoint(name string) (history.Saved, error) {
-	if run.Inside() {
+	if run.Inside() && a.dir != "" {
+		return history.Saved{}, usagef("inside a run, a checkpoint is always of that run's workspace; leave -C out")
+	} else if run.Inside() {
 		return run.CheckpointFromInside(name)
 	}
 	w, err := a.locate()

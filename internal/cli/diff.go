@@ -124,7 +124,6 @@ func (a *app) diff(what diffRange, args []string, stat bool) error {
 		}); err != nil {
 			return err
 		}
-		showGit := slices.ContainsFunc(paths, tree.InGit)
 		switch {
 		case a.json:
 			return a.diffJSON(r.Trees, changes)
@@ -132,9 +131,9 @@ func (a *app) diff(what diffRange, args []string, stat bool) error {
 			a.say("the last run changed no files; `belay log` lists earlier steps")
 			return nil
 		case stat:
-			return a.diffStat(r.Trees, changes, showGit)
+			return a.diffStat(r.Trees, changes, paths)
 		}
-		return a.patch(r.Trees, changes, showGit)
+		return a.patch(r.Trees, changes, slices.ContainsFunc(paths, tree.InGit))
 	})
 }
 
@@ -171,8 +170,10 @@ func readSides(t *tree.Trees, c tree.Change) (from, to textdiff.Side, err error)
 	return from, to, err
 }
 
+func isSaved(c tree.Change) bool { return c.From.Kind != tree.Omitted && c.To.Kind != tree.Omitted }
+
 func isComparable(c tree.Change) bool {
-	return c.From.Kind != tree.Omitted && c.To.Kind != tree.Omitted && max(c.From.Size, c.To.Size) <= maxPatched
+	return isSaved(c) && max(c.From.Size, c.To.Size) <= maxPatched
 }
 
 func (a *app) patch(t *tree.Trees, changes []tree.Change, showGit bool) error {

@@ -69,7 +69,9 @@ func (a *app) diffJSON(t *tree.Trees, changes []tree.Change) error {
 // detail is the last column of a row.
 func (row fileStat) detail(c tree.Change) string {
 	var parts []string
-	switch {
+	switch from := kindName(c.From.Kind); {
+	case row.Change == "modified" && from != row.Kind && isSaved(c):
+		parts = append(parts, from+" -> "+row.Kind)
 	case row.Text:
 		parts = append(parts, fmt.Sprintf("+%d -%d", row.Added, row.Deleted))
 	case c.To.Kind == tree.Omitted:
@@ -90,18 +92,34 @@ func (row fileStat) detail(c tree.Change) string {
 	return strings.Join(parts, ", ")
 }
 
-func (a *app) diffStat(t *tree.Trees, changes []tree.Change, showGit bool) error {
+// counted returns how many of the first changes lie in a folder that only tools
+// read, and are summed up in one row. Naming a path in it lists them.
+func counted(changes []tree.Change, paths tree.Paths) (dir string, n int) {
+	inGit := tree.InGit(changes[0].Path)
+	if dir = changes[0].Rebuildable; inGit {
+		dir = gitFolder(changes[0].Path)
+	}
+	if dir == "" || slices.ContainsFunc(paths, func(path string) bool { return tree.Within(path, dir) }) {
+		return "", 0
+	}
+	for n < len(changes) && tree.Within(changes[n].Path, dir) {
+		n++
+	}
+	if !inGit && n <= maxListed {
+		return "", 0
+	}
+	return dir, n
+}
+
+func (a *app) diffStat(t *tree.Trees, changes []tree.Change, paths tree.Paths) error {
 	type line struct{ change, path, detail string }
 	var lines []line
 	var files, added, deleted, width int
 	for i := 0; i < len(changes); i++ {
 		c := changes[i]
-		if tree.InGit(c.Path) && !showGit {
-			dir, n := gitFolder(c.Path), 1
-			for ; i+1 < len(changes) && tree.Within(changes[i+1].Path, dir); i++ {
-				n++
-			}
+		if dir, n := counted(changes[i:], paths); n > 0 {
 			lines = append(lines, line{"changed", quote(dir), plural(n, "path")})
+			i += n - 1
 			continue
 		}
 		if isImplied(changes, i) {

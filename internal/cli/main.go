@@ -100,6 +100,24 @@ func (a *app) root() *cobra.Command {
 	return root
 }
 
+// belay returns how a suggested command must start to mean this workspace.
+func (a *app) belay() string {
+	if a.dir == "" {
+		return "belay"
+	}
+	return "belay -C " + harmless(shellWord(a.dir))
+}
+
+// atMost refuses more than n arguments.
+func atMost(n int) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) > n {
+			return fmt.Errorf("unexpected argument %q", args[n])
+		}
+		return nil
+	}
+}
+
 func version() string {
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version

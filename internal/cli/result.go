@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/belay-sh/belay/internal/history"
 	"github.com/belay-sh/belay/internal/merge"
+	"github.com/belay-sh/belay/internal/run"
 	"github.com/belay-sh/belay/internal/tree"
 )
 
@@ -47,6 +49,9 @@ func toJSONResult(r *history.Result, opts history.Options) jsonResult {
 	}
 }
 
+// maxListed is how many paths are listed from a folder that only tools read.
+const maxListed = 20
+
 // bulkFolder returns the folder under which an edit is counted rather than
 // listed, or "".
 func bulkFolder(e history.Edit) string {
@@ -65,11 +70,15 @@ func (a *app) listEdits(edits []history.Edit) {
 			n++
 		}
 		switch {
-		case n > 20 && e.Path == dir:
+		case n > maxListed && e.Path == dir:
 			a.printf("%-8s  %s/ (%s)\n", action(e), quote(dir), plural(n, "path"))
 			i += n - 1
-		case n > 20:
-			a.printf("%-8s  %s/ (%s)\n", "restored", quote(dir), plural(n, "path"))
+		case n > maxListed:
+			verb := action(e)
+			if slices.ContainsFunc(edits[i:i+n], func(e history.Edit) bool { return action(e) != verb }) {
+				verb = "restored"
+			}
+			a.printf("%-8s  %s/ (%s inside)\n", verb, quote(dir), plural(n, "path"))
 			i += n - 1
 		case kindName(e.To, e.From) == "folder":
 			a.printf("%-8s  %s/\n", action(e), quote(e.Path))
@@ -85,28 +94,55 @@ func (a *app) listNotes(verb string, notes []merge.Note) {
 	}
 }
 
-func (a *app) showResult(r *history.Result, opts history.Options) error {
-	label := harmless(r.Step.Label)
+// deed says in the past tense what a request did.
+func deed(req run.Request, r *history.Result) string {
+	var text string
+	switch req.Op {
+	case run.Undo:
+		text = "undid " + strings.TrimPrefix(r.Step.Label, "undo ")
+	case run.Redo:
+		text = "took back step " + strconv.Itoa(r.Step.Reverts[0])
+	case run.Restore:
+		text = "restored checkpoint " + req.Point.String()
+	default:
+		text = "restored from the trash"
+	}
+	if len(r.Failed) > 0 || len(req.Options.Paths) > 0 && req.Op != run.Untrash {
+		text += ", in part,"
+	}
+	return harmless(text)
+}
+
+func (a *app) showResult(req run.Request, r *history.Result) error {
+	opts, label := req.Options, harmless(r.Step.Label)
+	if req.Op == run.Redo {
+		label = "redo"
+	}
 	if r.Blocked {
 		var lines []string
 		for _, n := range r.Conflicts {
 			lines = append(lines, quote(n.Path)+" ("+harmless(n.Reason)+")")
 		}
-		a.say("cannot %s, and nothing was changed: later work conflicts in\n%s", label, strings.Join(lines, "\n"))
+		a.say("cannot %s, so nothing was changed; later work conflicts in:\n%s", label, strings.Join(lines, "\n"))
 		a.say("--keep leaves these paths and does the rest; --force takes the old side, after saving yours")
 		return nil
 	}
-	a.listEdits(r.Edits)
 	if opts.Force {
+		forced := map[string]bool{}
+		for _, n := range r.Conflicts {
+			forced[n.Path] = true
+		}
+		a.listEdits(slices.DeleteFunc(slices.Clone(r.Edits), func(e history.Edit) bool { return forced[e.Path] }))
 		a.listNotes("forced", r.Conflicts)
 	} else {
+		a.listEdits(r.Edits)
 		a.listNotes("kept", r.Conflicts)
 	}
 	a.listNotes("kept", r.Kept)
 	a.listNotes("failed", r.Failed)
-	reverse := "`belay redo` reverses it"
-	if r.Step.Kind == history.KindRedo {
-		reverse = "`belay undo " + strconv.Itoa(r.Step.ID) + "` reverses it"
+	reverse := "redo"
+	if req.Op == run.Redo {
+		reverse = "undo " + strconv.Itoa(r.Step.ID)
 	}
 	switch {
 	case opts.DryRun:
@@ -114,7 +150,7 @@ func (a *app) showResult(r *history.Result, opts history.Options) error {
 	case len(r.Edits) == 0 && len(r.Failed) == 0:
 		a.printf("%s: no file needed changing\n", label)
 	default:
-		a.printf("%s is step %d; %s\n", label, r.Step.ID, reverse)
+		a.printf("%s as step %d; `%s %s` reverses that\n", deed(req, r), r.Step.ID, a.belay(), reverse)
 	}
 	if err := a.out.Flush(); err != nil {
 		return err

@@ -102,11 +102,7 @@ func (a *app) summarise(w *run.Workspace, outcome run.Outcome) {
 		a.say("run %s changed no files", outcome.Run)
 		return
 	}
-	belay := "belay"
-	if a.dir != "" {
-		belay += " -C " + shellWord(a.dir)
-	}
-	a.say("run %s: %s\n`%s diff` shows it, `%s undo` takes it back", outcome.Run, describe(outcome.Counts), belay, belay)
+	a.say("run %s: %s\n`%s diff` shows it, `%s undo` takes it back", outcome.Run, describe(outcome.Counts), a.belay(), a.belay())
 }
 
 // each maps a list. The result is never nil, so it is [] in JSON.

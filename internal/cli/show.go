@@ -22,8 +22,13 @@ func (a *app) showCommand() *cobra.Command {
 CHECKPOINT is a step's number (the files before it), a name, a time or "now".`,
 		Example: `  belay show 12:src/main.go
   belay show 2h:.env`,
-		Args: cobra.ExactArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error { return a.show(args[0]) },
+		Args: atMost(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return usagef("no file to show; write CHECKPOINT:PATH, as in 3:src/main.go")
+			}
+			return a.show(args[0])
+		},
 	}
 }
 
@@ -69,7 +74,13 @@ func (a *app) show(version string) error {
 func (a *app) showEntry(t *tree.Trees, e tree.Entry, name string, point history.Point) error {
 	switch {
 	case !e.Exists():
-		return fmt.Errorf("%s is not in checkpoint %s, the files before that step; `belay log -- PATH` lists the steps that touched it", quote(name), point)
+		where := "checkpoint " + point.String()
+		if point.Step != 0 {
+			where = "the files before step " + point.String()
+		} else if point.IsNow() {
+			where = "the workspace"
+		}
+		return fmt.Errorf("%s is not in %s; `belay log -- PATH` lists the steps that touched it", quote(name), where)
 	case e.Kind == tree.Omitted:
 		return fmt.Errorf("%s was left out of checkpoint %s: %s", quote(name), point, e.Why)
 	case e.IsDir():

@@ -19,6 +19,9 @@ deletion first, each with the step that deleted it.`,
 		Example: `  belay trash
   belay trash restore notes.md`,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
+				return usagef("unexpected argument %q; `belay trash -- PATH` lists a path, and `belay trash restore PATH` brings it back", args[0])
+			}
 			_, paths, err := splitArgs(cmd, args, 0)
 			if err != nil {
 				return err
@@ -31,8 +34,12 @@ deletion first, each with the step that deleted it.`,
 		Use:     "restore PATH...",
 		Short:   "Bring back the newest version of a deleted file or folder",
 		Example: "  belay trash restore notes.md",
-		Args:    cobra.MinimumNArgs(1),
-		RunE:    func(_ *cobra.Command, paths []string) error { return a.change(req, paths) },
+		RunE: func(_ *cobra.Command, paths []string) error {
+			if len(paths) == 0 {
+				return usagef("no path to bring back; `belay trash` lists them")
+			}
+			return a.change(req, paths)
+		},
 	}
 	dryRunFlag(restore, &req.Options.DryRun)
 	cmd.AddCommand(restore)
@@ -55,7 +62,11 @@ func (a *app) trash(args []string) error {
 	}); err != nil && !errors.Is(err, history.ErrEmpty) {
 		return err
 	}
-	if len(list) == 0 && !a.json {
+	switch {
+	case len(list) > 0 || a.json:
+	case len(paths) > 0:
+		a.say("nothing in the trash matches")
+	default:
 		a.say("the trash is empty")
 	}
 	for _, item := range list {

@@ -17,7 +17,7 @@ Until then the file can only tighten: whatever in it grants access or reduces
 history is skipped. Any change to the file ends the trust.`,
 		Example: `  belay trust --dry-run
   belay trust`,
-		Args: cobra.NoArgs,
+		Args: atMost(0),
 		RunE: func(*cobra.Command, []string) error { return a.trust(dryRun) },
 	}
 	dryRunFlag(cmd, &dryRun)

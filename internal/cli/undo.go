@@ -74,7 +74,7 @@ func (a *app) redoCommand() *cobra.Command {
 		Use:     "redo",
 		Short:   "Take back the last undo or restore",
 		Example: "  belay redo",
-		Args:    cobra.NoArgs,
+		Args:    atMost(0),
 		RunE:    func(*cobra.Command, []string) error { return a.change(req, nil) },
 	}
 	conflictFlags(cmd, &req.Options)
@@ -133,7 +133,7 @@ func (a *app) change(req run.Request, paths []string) error {
 	if a.json {
 		err = writeJSON(a.out, toJSONResult(result, req.Options))
 	} else {
-		err = a.showResult(result, req.Options)
+		err = a.showResult(req, result)
 	}
 	switch {
 	case err != nil:

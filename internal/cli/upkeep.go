@@ -24,7 +24,7 @@ By default it keeps named checkpoints, the latest run, 30 days of steps and 7
 days of their rebuildable folders, in 20 GiB. Where size would shorten the 30
 days it warns first, and removes steps only the next time.`,
 		Example: "  belay gc --dry-run",
-		Args:    cobra.NoArgs,
+		Args:    atMost(0),
 		RunE: func(*cobra.Command, []string) error {
 			w, err := a.withHistory()
 			if err == nil {
@@ -35,7 +35,7 @@ days it warns first, and removes steps only the next time.`,
 			}
 			c, err := upkeep(a, w, "collecting", func(h *history.History) (history.Collected, error) { return h.GC(dryRun) })
 			if err != nil {
-				return err
+				return a.unlessEmpty(err)
 			}
 			return a.showCollected(c, w.Policy, dryRun)
 		},
@@ -44,13 +44,21 @@ days it warns first, and removes steps only the next time.`,
 	return cmd
 }
 
-// upkeep does work on the store. A workspace with no history has nothing to
+// unlessEmpty passes over the lack of a history, where there is nothing to
 // collect and nothing damaged.
+func (a *app) unlessEmpty(err error) error {
+	if !errors.Is(err, history.ErrEmpty) {
+		return err
+	}
+	a.say("%v", err)
+	return nil
+}
+
+// upkeep does work on the store.
 func upkeep[T any](a *app, w *run.Workspace, what string, work func(*history.History) (T, error)) (result T, err error) {
 	h, err := w.Open()
-	if errors.Is(err, history.ErrEmpty) {
-		a.say("%v", err)
-		return result, nil
+	if errors.Is(err, history.ErrEmpty) && a.json {
+		return result, nil // a program expects its one object
 	} else if err != nil {
 		return result, err
 	}
@@ -103,7 +111,7 @@ func (a *app) fsckCommand() *cobra.Command {
 Damaged content that the workspace still has is saved again. The exit status is
 1 if anything that history needs was found damaged.`,
 		Example: "  belay fsck",
-		Args:    cobra.NoArgs,
+		Args:    atMost(0),
 		RunE: func(*cobra.Command, []string) error {
 			w, err := a.recorded()
 			if err != nil {
@@ -116,7 +124,7 @@ Damaged content that the workspace still has is saved again. The exit status is
 			if err == nil && !c.Sound() {
 				err = exitStatus(statusFailed)
 			}
-			return err
+			return a.unlessEmpty(err)
 		},
 	}
 }

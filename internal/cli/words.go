@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/belay-sh/belay/internal/history"
@@ -167,8 +169,8 @@ type jsonCounts struct {
 	Git      int `json:"git"`
 }
 
-// writeJSON writes one line. The encoder leaves DEL and the C1 controls as they
-// are, and a terminal acts on those too.
+// writeJSON writes one line. The encoder leaves DEL, the C1 controls and the
+// marks that reverse text as they are, and a terminal acts on those too.
 func writeJSON(w io.Writer, v any) error {
 	var buf bytes.Buffer
 	encoder := json.NewEncoder(&buf)
@@ -178,13 +180,17 @@ func writeJSON(w io.Writer, v any) error {
 	}
 	line := buf.Bytes()
 	for {
-		i := bytes.IndexFunc(line, func(r rune) bool { return r >= 0x7f && r <= 0x9f })
+		i := bytes.IndexFunc(line, func(r rune) bool { return r >= 0x7f && !unicode.IsGraphic(r) })
 		if i < 0 {
 			_, err := w.Write(line)
 			return err
 		}
 		r, n := utf8.DecodeRune(line[i:])
-		if _, err := fmt.Fprintf(w, `%s\u%04x`, line[:i], r); err != nil {
+		escaped := slices.Clip(line[:i])
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+		if _, err := w.Write(escaped); err != nil {
 			return err
 		}
 		line = line[i+n:]
