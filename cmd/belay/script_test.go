@@ -1,0 +1,115 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/belay-sh/belay/internal/cage/cagetest"
+)
+
+// TestScripts runs the transcripts in testdata, whose README lists the commands.
+func TestScripts(t *testing.T) {
+	params := testscript.Params{Dir: "testdata", Setup: setUp, RequireUniqueNames: true}
+	if deadline, ok := t.Deadline(); ok {
+		params.Deadline = deadline
+	}
+	params.Cmds = map[string]func(*testscript.TestScript, bool, []string){
+		"needs":    needs,
+		"belay":    program("belay"),
+		"git":      program("git"),
+		"sh":       program("sh", "-ec"),
+		"agent":    program("belay", "run", "--", "sh", "-ec"),
+		"status":   status,
+		"prints":   prints,
+		"holds":    holds,
+		"json":     jsonFields,
+		"plain":    plain,
+		"terminal": terminal,
+		"repo":     repo,
+		"sound":    sound,
+		"mark":     mark,
+		"same":     same,
+		"start":    start,
+		"tell":     tell,
+		"signal":   signalRun,
+		"finish":   finish,
+	}
+	testscript.Run(t, params)
+}
+
+// patience bounds a wait that only a failure makes long.
+const patience = time.Minute
+
+// A state is what one transcript's commands share.
+type state struct {
+	t     testing.TB
+	env   []string
+	marks map[string]manifest
+	runs  map[string]*liveRun
+}
+
+type stateKey struct{}
+
+func stateOf(ts *testscript.TestScript) *state { return ts.Value(stateKey{}).(*state) }
+
+func binDir() string { return filepath.Join(os.Getenv(kitVariable), "bin") }
+
+// setUp makes $WORK a home folder, and starts in the project inside it.
+func setUp(env *testscript.Env) error {
+	env.Cd = filepath.Join(env.WorkDir, "project")
+	env.Vars = []string{
+		"WORK=" + env.WorkDir, "HOME=" + env.WorkDir, "PATH=" + binDir() + ":" + os.Getenv("PATH"),
+		"LC_ALL=C", "TZ=UTC", "TERM=xterm", "GIT_CONFIG_NOSYSTEM=1", "GIT_EDITOR=true",
+	}
+	env.Values[stateKey{}] = &state{t: env.T().(testing.TB), env: env.Vars, marks: map[string]manifest{}, runs: map[string]*liveRun{}}
+	err := os.MkdirAll(env.Cd, 0o755)
+	for name, content := range map[string]string{
+		".ssh/id_ed25519":  "fake ssh key\n",
+		".aws/credentials": "fake cloud key\n",
+		".bashrc":          "# untouched\n",
+		".gitconfig":       gitConfig,
+	} {
+		path := filepath.Join(env.WorkDir, name)
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600))
+	}
+	return err
+}
+
+const gitConfig = `[user]
+name = test
+email = test@example.invalid
+[init]
+defaultBranch = main
+[protocol "file"]
+allow = always
+[maintenance]
+auto = false
+[core]
+fsync = none
+`
+
+// command prepares a program as the transcript would run it.
+func command(ts *testscript.TestScript, args ...string) *exec.Cmd {
+	cmd := exec.Command("env", args...)
+	cmd.Dir, cmd.Env = ts.MkAbs("."), stateOf(ts).env
+	return cmd
+}
+
+func needs(ts *testscript.TestScript, _ bool, args []string) {
+	t := stateOf(ts).t
+	for _, name := range args {
+		if name == "cage" {
+			cagetest.Require(t)
+		} else if _, err := exec.LookPath(name); err != nil {
+			cagetest.Unavailable(t, "%v", err)
+		}
+	}
+}
