@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/belay-sh/belay/internal/merge"
 	"github.com/belay-sh/belay/internal/tree"
@@ -38,7 +39,11 @@ func (h *History) Redo(opts Options) (Result, error) {
 		if s == nil {
 			return aim{}, errors.New("there is no undo or restore to take back")
 		}
-		return h.reverting([]Step{*s}, []Step{*s}, KindRedo, fmt.Sprintf("redo: take back step %d (%s)", s.ID, s.Label)), nil
+		label := "take back " + s.Label
+		if what, ok := strings.CutPrefix(s.Label, "undo "); ok {
+			label = "redo " + what
+		}
+		return h.reverting([]Step{*s}, []Step{*s}, KindRedo, label), nil
 	})
 }
 

@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 )
 
@@ -40,7 +41,14 @@ func (s *Store) load(mode loadMode) error {
 		return fmt.Errorf("open the history's packs: %w", err)
 	}
 	s.unload()
-	o.settled = s.locked
+	if o.settled = s.locked; s.locked && o.index.epoch == 0 && o.index.file != nil {
+		// An index that no longer fits would seem to again once the packs grow.
+		if err := os.Remove(s.Path(indexFile)); err != nil && !os.IsNotExist(err) {
+			o.close()
+			return err
+		}
+		o.index.file = nil
+	}
 	if o.index.epoch != s.epoch || s.epoch == 0 || len(o.damaged) > 0 {
 		s.generation++
 	}
@@ -86,6 +94,28 @@ func (s *Store) Generation() (generation uint64, err error) {
 		return nil
 	})
 	return generation, err
+}
+
+// Seal makes every object durable and indexed, and returns the store's Epoch.
+func (s *Store) Seal() (epoch uint64, err error) {
+	err = s.changing(func(o *objects) error {
+		if len(o.recent) > 0 || o.index.epoch == 0 {
+			err = s.saveIndex()
+		}
+		epoch = s.epoch
+		return err
+	})
+	return epoch, err
+}
+
+// Epoch is Generation across processes: while it returns what Seal did, all
+// that was stored then is still there. It is 0 when nothing can be promised.
+func (s *Store) Epoch() (epoch uint64) {
+	_ = s.reading(func(o *objects) error {
+		epoch = o.index.epoch
+		return nil
+	})
+	return epoch
 }
 
 // Has reports whether the store holds h, without reading it.

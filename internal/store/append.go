@@ -5,8 +5,10 @@ import (
 	"path/filepath"
 )
 
-// flushAt is how much is gathered before one write to the pack.
-const flushAt = 512 << 10
+const (
+	flushAt     = 512 << 10 // gathered before one write to the pack
+	writebackAt = 8 << 20   // written before the disk is asked to catch up
+)
 
 // A roomCheck returns an error if n more bytes may not be written.
 type roomCheck func(n int64) error
@@ -27,11 +29,12 @@ func (o *objects) add(h Hash, frame []byte, room roomCheck) error {
 	if len(o.pending) < flushAt {
 		return nil
 	}
-	if err := o.flush(room); err != nil {
-		return err
+	from := p.size
+	err := o.flush(room)
+	if from/writebackAt != p.size/writebackAt {
+		go startWriteback(p.file)
 	}
-	startWriteback(p.file)
-	return nil
+	return err
 }
 
 func (o *objects) startPack(room roomCheck) error {

@@ -17,7 +17,9 @@ func syncData(f *os.File) error {
 // startWriteback lets the disk work while a large import goes on, which
 // shortens the final sync. It promises nothing.
 func startWriteback(f *os.File) {
-	_ = unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
+	if raw, err := f.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.SyncFileRange(int(fd), 0, 0, unix.SYNC_FILE_RANGE_WRITE) })
+	}
 }
 
 // diskSpace returns the bytes that an ordinary user may still write to the

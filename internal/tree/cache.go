@@ -12,32 +12,34 @@ import (
 	"github.com/belay-sh/belay/internal/wire"
 )
 
-// The cache file holds the scanner's nodes, each before its children, and a
-// checksum. Losing it costs one full read, so it is never synced, and one that
-// is damaged or of another version is ignored. An outdated one is safe too: it
-// only claims that a file with a certain status had a certain content.
+// The cache file holds the store's epoch, the scanner's nodes, each before its
+// children, and a checksum.
+//
+// Losing it costs one full read, so it is never synced, and one that is damaged
+// or of another version is ignored. An outdated one is safe too: it only claims
+// that a file with a certain status had a certain content.
 const cacheMagic = "belay scan 1\n"
 
-func loadCache(path string) node {
+func loadCache(path string) (root node, epoch uint64) {
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return node{}
+		return node{}, 0
 	}
 	return decodeCache(data)
 }
 
-func decodeCache(data []byte) node {
+func decodeCache(data []byte) (root node, epoch uint64) {
 	end := len(data) - 4
 	if end < len(cacheMagic) || !bytes.HasPrefix(data, []byte(cacheMagic)) ||
 		crc32.ChecksumIEEE(data[:end]) != binary.LittleEndian.Uint32(data[end:]) {
-		return node{}
+		return node{}, 0
 	}
 	r := wire.NewReader(data[len(cacheMagic):end])
-	root := readNode(r, nil, 0)
+	epoch, root = r.Uint(), readNode(r, nil, 0)
 	if r.Err() != nil || r.More() || root.Name != "" {
-		return node{}
+		return node{}, 0
 	}
-	return root
+	return root, epoch
 }
 
 func readNode(r *wire.Reader, parent *folder, depth int) node {
@@ -62,11 +64,11 @@ func readNode(r *wire.Reader, parent *folder, depth int) node {
 	return n
 }
 
-func encodeCache(w io.Writer, root *node) error {
+func encodeCache(w io.Writer, root *node, epoch uint64) error {
 	sum := crc32.NewIEEE()
 	out := bufio.NewWriterSize(io.MultiWriter(w, sum), 64<<10)
 	// The writer keeps its first error for Flush.
-	_, _ = out.WriteString(cacheMagic)
+	_, _ = out.Write(wire.AppendUint([]byte(cacheMagic), epoch))
 	write := func(_ *folder, n *node) bool {
 		b := wire.AppendInt(wire.AppendUint(AppendEntry(out.AvailableBuffer(), &n.Entry), n.ino), n.ctime)
 		if n.unsettled {
@@ -95,12 +97,17 @@ func (s *Scanner) SaveCache() {
 	if s.cache == "" || !s.trusted || s.unsaved < 64<<10+int64(s.Size())*32 {
 		return
 	}
+	// The nodes must not be vouched for under an epoch that they predate.
+	epoch, err := s.trees.store.Seal()
+	if generation, genErr := s.trees.store.Generation(); err != nil || genErr != nil || generation != s.generation {
+		return
+	}
 	tmp := s.cache + ".new"
 	f, err := os.OpenFile(tmp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return
 	}
-	if errors.Join(encodeCache(f, &s.root), f.Close()) != nil || os.Rename(tmp, s.cache) != nil {
+	if errors.Join(encodeCache(f, &s.root, epoch), f.Close()) != nil || os.Rename(tmp, s.cache) != nil {
 		_ = os.Remove(tmp)
 		return
 	}

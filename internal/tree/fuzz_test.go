@@ -57,13 +57,13 @@ func FuzzCache(f *testing.F) {
 		root.dir.children = append(root.dir.children, n)
 	}
 	var seed bytes.Buffer
-	must(f, encodeCache(&seed, &root))
+	must(f, encodeCache(&seed, &root, 1))
 	f.Add(seed.Bytes()[:seed.Len()-4])
 	f.Fuzz(func(t *testing.T, data []byte) {
 		data = binary.LittleEndian.AppendUint32(data, crc32.ChecksumIEEE(data))
-		if root := decodeCache(data); root.Exists() {
+		if root, epoch := decodeCache(data); root.Exists() {
 			var again bytes.Buffer
-			if must(t, encodeCache(&again, &root)); !bytes.Equal(again.Bytes(), data) {
+			if must(t, encodeCache(&again, &root, epoch)); !bytes.Equal(again.Bytes(), data) {
 				t.Error("the cache encodes differently")
 			}
 		}

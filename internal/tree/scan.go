@@ -20,6 +20,7 @@ type pass struct {
 	progress *Progress
 	quick    bool // leave rebuildable folders alone
 	thorough bool // look at every name, not only the marked ones
+	doubt    bool // the store may have lost what the nodes refer to
 	// unmapped holds files that were seen open and not mapped.
 	unmapped map[string]bool
 
@@ -54,6 +55,10 @@ type scope struct {
 	inGit    bool
 	thorough bool
 	within   *rebuildable
+	// changed is set if any entry differs from what the folder's Ref holds.
+	changed atomic.Bool
+	// incomplete is set if a name was passed over, and has no node.
+	incomplete atomic.Bool
 }
 
 // pathOf returns the path of an entry of the scope's folder.
@@ -76,16 +81,23 @@ func (p *pass) fail(path string, err error) {
 func (p *pass) examine(sc *scope, at place, n *node, m mark, b *batch) {
 	st, err := at.stat()
 	if b != nil && err == nil && (st.kind == Dir || st.size > maxChunk && !n.matches(&st)) {
-		st := st // only slow work pays for a status on the heap
-		b.do(func() { p.settle(sc, at, n, m, &st, nil) })
+		slow := st // only slow work pays for a status on the heap
+		b.do(func() { p.settle(sc, at, n, m, &slow, nil) })
 		return
 	}
 	p.settle(sc, at, n, m, &st, err)
 }
 
-// settle is examine given the first status, and looks again for as long as the
-// name is being replaced under it.
+// settle is examine, given the first status.
 func (p *pass) settle(sc *scope, at place, n *node, m mark, st *status, err error) {
+	was := n.Entry
+	if p.update(sc, at, n, m, st, err); n.Entry != was {
+		sc.changed.Store(true)
+	}
+}
+
+// update looks again for as long as the name is being replaced under it.
+func (p *pass) update(sc *scope, at place, n *node, m mark, st *status, err error) {
 	for attempt := 0; ; attempt++ {
 		switch {
 		case isGone(err):
@@ -170,6 +182,7 @@ func (p *pass) saveDir(sc *scope, at place, n *node, m mark, st *status) error {
 		p.omit(n, TooDeep)
 		return nil
 	}
+	began := time.Now().UnixNano()
 	h, err := at.openAs(st, 0o500)
 	if err != nil {
 		return err
@@ -190,12 +203,17 @@ func (p *pass) saveDir(sc *scope, at place, n *node, m mark, st *status) error {
 		if !n.Rebuildable && n.Why != LargeRebuildable {
 			p.replace(n, node{})
 			p.deferred.Store(true)
+			sc.incomplete.Store(true)
 		}
 		return nil
 	}
 	if rebuildable {
 		inner.within = newRebuildable(h.fd, p.rules.MaxRebuildableSize)
 	}
+	// Adding, removing or renaming an entry changes a folder's ctime, so while
+	// that stands its names are known.
+	known := inner.local && !p.doubt && n.dir != nil && !n.unsettled && n.ino == h.ino && n.ctime == h.ctime && m&markReplaced == 0
+	inner.changed.Store(p.doubt || n.dir == nil)
 	if inner.folder == nil {
 		inner.folder = &folder{parent: sc.folder, name: n.Name}
 		p.replace(n, node{Entry: Entry{Kind: Dir}, dir: inner.folder})
@@ -205,21 +223,24 @@ func (p *pass) saveDir(sc *scope, at place, n *node, m mark, st *status) error {
 	if n.Name == SharedGit {
 		e.Target = at.name
 	}
-	if err := p.saveEntries(inner, &h, &e); err != nil {
+	listed := inner.thorough || inner.folder.watch == 0
+	if err := p.saveEntries(inner, &h, &e, listed, known); err != nil {
 		return err
 	}
 	if rebuildable && inner.within.tooLarge.Load() {
 		p.omit(n, LargeRebuildable)
 		return nil
 	}
-	p.replace(n, node{Entry: e, ino: h.ino, dir: inner.folder})
+	unsettled := !known && (!listed || withinTick(h.ctime, began)) || inner.incomplete.Load() || p.stopped(inner)
+	p.replace(n, node{Entry: e, ino: h.ino, ctime: h.ctime, unsettled: unsettled, dir: inner.folder})
 	return nil
 }
 
-// saveEntries updates the nodes of a folder, and stores it as e.Ref.
-func (p *pass) saveEntries(sc *scope, h *handle, e *Entry) (err error) {
+// saveEntries updates the nodes of a folder, all of them if listed is set and
+// otherwise the marked ones, and stores it as e.Ref.
+func (p *pass) saveEntries(sc *scope, h *handle, e *Entry, listed, known bool) (err error) {
 	f := sc.folder
-	marks, listed := f.marks, sc.thorough || f.watch == 0
+	marks := f.marks
 	f.marks = nil
 	if !listed && len(marks) == 0 {
 		return nil
@@ -230,7 +251,7 @@ func (p *pass) saveEntries(sc *scope, h *handle, e *Entry) (err error) {
 		if p.watcher != nil {
 			p.watcher.add(f, h.fd, sc.local && sc.within == nil)
 		}
-		if names, err = h.names(); err != nil {
+		if names, err = p.list(h, known); err != nil {
 			return err
 		}
 		if f.parent == nil && p.shared != "" {
@@ -246,9 +267,23 @@ func (p *pass) saveEntries(sc *scope, h *handle, e *Entry) (err error) {
 		return nil
 	}
 	f.sum()
-	p.markRestless(sc)
-	e.Ref, err = putFolder(p.put, len(f.children), func(i int) *Entry { return &f.children[i].Entry })
+	if p.markRestless(sc); sc.changed.Load() {
+		e.Ref, err = putFolder(p.put, len(f.children), func(i int) *Entry { return &f.children[i].Entry })
+	}
 	return err
+}
+
+// list returns a folder's names, or none if they are known already.
+func (p *pass) list(h *handle, known bool) ([]string, error) {
+	if known && p.watcher != nil {
+		// Its ctime was read before its watch was set.
+		now, err := fstat(h.fd)
+		known = err == nil && now.ctime == h.ctime
+	}
+	if known {
+		return nil, nil
+	}
+	return h.names()
 }
 
 func (p *pass) stopped(sc *scope) bool {

@@ -23,8 +23,7 @@ func (p *pass) saveFile(sc *scope, at place, n *node, m mark, st *status) error 
 		p.newLinks[st.ino] = true
 		p.mu.Unlock()
 	}
-	// A full scan also makes sure that the store still has what is remembered.
-	if m&^markLook == 0 && n.matches(st) && (p.quick || p.trees.holds(n.Ref)) {
+	if m&^markLook == 0 && n.matches(st) && (!p.doubt || p.trees.holds(n.Ref)) {
 		ref := n.Ref
 		n.Entry, n.restless = st.entry(n.Name), n.restless || st.linked
 		n.Ref = ref

@@ -26,6 +26,7 @@ type Scanner struct {
 	scanned    bool   // a scan has succeeded, and fixed the ignore rules
 	trusted    bool   // the last scan succeeded
 	generation uint64 // of the store at the last scan
+	epoch      uint64 // of the store when the cache was saved, until the first scan
 	// rebuildable holds the paths that the first scan found to be so.
 	rebuildable map[string]bool
 	// deferred is set while a new rebuildable folder awaits a full scan.
@@ -42,7 +43,7 @@ type Scanner struct {
 // processes in the file cache. An empty cache names no file.
 func NewScanner(trees *Trees, path string, rules Rules, cache string) *Scanner {
 	s := &Scanner{trees: trees, path: path, rules: rules, cache: cache, rebuildable: map[string]bool{}}
-	s.root = loadCache(cache)
+	s.root, s.epoch = loadCache(cache)
 	return s
 }
 
@@ -86,7 +87,8 @@ func (s *Scanner) Scan(opts Options) (Result, error) {
 		return Result{}, err
 	}
 	p := newPass(s, opts)
-	if !s.trusted || generation != s.generation {
+	p.doubt = (!s.trusted || generation != s.generation) && (s.epoch == 0 || s.epoch != s.trees.store.Epoch())
+	if p.doubt || !s.trusted {
 		p.quick = false
 	}
 	p.thorough = !p.quick
@@ -95,7 +97,7 @@ func (s *Scanner) Scan(opts Options) (Result, error) {
 	} else if s.root.dir != nil {
 		p.unmapped = s.writers.mark(s.root.dir)
 	}
-	s.trusted = false
+	s.trusted, s.epoch = false, 0
 	p.run()
 	if p.err == nil && !p.thorough && s.markOtherLinks(p.newLinks) {
 		p.run()
@@ -110,7 +112,9 @@ func (s *Scanner) Scan(opts Options) (Result, error) {
 		return Result{}, fmt.Errorf("%s is not a folder that this user can read", s.path)
 	}
 	s.scanned, s.trusted, s.generation = true, true, generation
-	s.unsaved += p.read.Load()
+	if s.unsaved += p.read.Load(); p.doubt {
+		s.unsaved += int64(s.Size()) * 64
+	}
 	s.deferred = p.quick && (s.deferred || p.deferred.Load())
 	stale := p.quick && (s.deferred || s.root.dir != nil && s.root.dir.rebuildable > 0)
 	return Result{Root: s.root.Entry, Stale: stale, Busy: p.busy}, nil

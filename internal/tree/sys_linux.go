@@ -132,10 +132,20 @@ type handle struct {
 	lent uint16
 }
 
+// linkedLoans keeps a loan under one name of a file from showing under another.
+var linkedLoans sync.Mutex
+
 // openAs opens what st describes, for reading. If this user owns it and has
 // taken the permission need away from themselves, it is lent until close: a
 // chmod must not put a file beyond undo.
 func (p place) openAs(st *status, need uint16) (h handle, err error) {
+	if st.linked {
+		linkedLoans.Lock()
+		defer linkedLoans.Unlock()
+		if now, err := p.stat(); err == nil && now.kind == File {
+			st = &now
+		}
+	}
 	flags := unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY
 	if st.kind == Dir {
 		flags |= unix.O_DIRECTORY
