@@ -1,7 +1,7 @@
 package run
 
 import (
-	"encoding/gob"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -13,24 +13,46 @@ import (
 
 	"github.com/belay-sh/belay/internal/history"
 	"github.com/belay-sh/belay/internal/store"
+	"github.com/belay-sh/belay/internal/wire"
 )
 
 // The control socket lies beside the store, out of the cage's reach. A client
-// sends one byte, and the supervisor echoes it once it is ready:
+// sends a greeting, and the supervisor echoes it once it is ready:
 //
-//   - wantPause: the cage is stopped until the client hangs up.
-//   - wantRequest: a Request and its answer follow, in gob, which unlike JSON
-//     carries any file name.
+//   - for a pause, the cage is stopped until the client hangs up;
+//   - for a request, that and its answer follow, each ended by a shutdown.
 //
 // Until the echo nothing has been asked, so a client that gets none can safely
-// do the work itself.
-const (
-	wantPause   = 'p'
-	wantRequest = '1' // changes with the meaning of a Request
-	refused     = '!'
+// do the work itself. That is also what happens between versions of belay whose
+// messages differ.
+type greeting [4]byte
 
-	socketSuffix = ".sock"
-)
+func pauseGreeting() greeting { return greeting{'s', 't', 'o', 'p'} }
+
+func requestGreeting() (g greeting) {
+	binary.LittleEndian.PutUint32(g[:], wire.Shape[struct {
+		Request
+		answer
+	}]())
+	return g
+}
+
+const socketSuffix = ".sock"
+
+func send[T any](conn net.Conn, message T) error {
+	if _, err := conn.Write(wire.AppendValue(nil, &message)); err != nil {
+		return err
+	}
+	return conn.(*net.UnixConn).CloseWrite()
+}
+
+func receive[T any](conn net.Conn) (message T, err error) {
+	data, err := io.ReadAll(conn)
+	if err == nil {
+		err = wire.ReadValue(data, &message)
+	}
+	return message, err
+}
 
 type answer struct {
 	Reply Reply
@@ -75,17 +97,17 @@ var (
 
 // greet returns a connection on which the supervisor is ready for what is
 // wanted. One that is stopped, as after Ctrl-Z, counts as none.
-func (w *Workspace) greet(socket string, want byte) (*net.UnixConn, error) {
+func (w *Workspace) greet(socket string, want greeting) (*net.UnixConn, error) {
 	conn, err := dial(w.storeDir(), socket)
 	if isAbandoned(err) {
 		return nil, errNoSupervisor
 	} else if err != nil {
 		return nil, err
 	}
-	echo := []byte{want}
-	for _, err = conn.Write(echo); err == nil; {
+	var echo greeting
+	for _, err = conn.Write(want[:]); err == nil; {
 		_ = conn.SetReadDeadline(time.Now().Add(20 * time.Millisecond))
-		if _, err = conn.Read(echo); err == nil && echo[0] == want {
+		if _, err = io.ReadFull(conn, echo[:]); err == nil && echo == want {
 			return conn, conn.SetReadDeadline(time.Time{})
 		} else if err == nil {
 			_ = conn.Close()
@@ -102,17 +124,17 @@ func (w *Workspace) greet(socket string, want byte) (*net.UnixConn, error) {
 // and nothing has been done.
 func (w *Workspace) AskSupervisor(req Request) (_ Reply, asked bool, _ error) {
 	for _, socket := range w.sockets() {
-		conn, err := w.greet(socket, wantRequest)
+		conn, err := w.greet(socket, requestGreeting())
 		if err != nil {
 			continue
 		}
 		var a answer
-		if err = gob.NewEncoder(conn).Encode(req); err == nil {
-			err = gob.NewDecoder(conn).Decode(&a)
+		if err = send(conn, req); err == nil {
+			a, err = receive[answer](conn)
 		}
 		_ = conn.Close()
 		if err != nil {
-			return Reply{}, true, fmt.Errorf("the run's supervisor ended before it answered (%w); `belay log` shows what was done", err)
+			return Reply{}, true, errors.New("the run's supervisor ended before it answered; `belay log` shows what was done")
 		}
 		return a.Reply, true, a.Fault.err()
 	}
@@ -120,7 +142,7 @@ func (w *Workspace) AskSupervisor(req Request) (_ Reply, asked bool, _ error) {
 }
 
 func (w *Workspace) pauseOther(id history.RunID) (resume func(), err error) {
-	conn, err := w.greet(socketName(id), wantPause)
+	conn, err := w.greet(socketName(id), pauseGreeting())
 	if errors.Is(err, errNoSupervisor) {
 		return func() {}, nil // its cage has ended, or is stopped with it
 	} else if err != nil {
@@ -149,31 +171,30 @@ func pauseAll(live []history.RunID, pause func(history.RunID) (func(), error)) (
 
 // serveControl answers one of the user's other belay processes.
 func (s *supervisor) serveControl(conn net.Conn) {
-	want := []byte{0}
-	if _, err := conn.Read(want); err != nil {
+	var want greeting
+	if _, err := io.ReadFull(conn, want[:]); err != nil {
 		return
 	}
-	switch want[0] {
-	case wantPause:
+	switch want {
+	case pauseGreeting():
 		if resume, err := s.cage.Pause(); err == nil {
 			defer resume()
-			_, _ = conn.Write(want)
+			_, _ = conn.Write(want[:])
 			_, _ = io.Copy(io.Discard, conn)
 			return
 		}
-	case wantRequest:
+	case requestGreeting():
 		s.serve(func() {
 			// A client that stalls must not keep the run from ending.
 			_ = conn.SetDeadline(time.Now().Add(clientPatience))
-			var req Request
-			if _, err := conn.Write(want); err != nil || gob.NewDecoder(conn).Decode(&req) != nil {
-				return
+			_, _ = conn.Write(want[:])
+			if req, err := receive[Request](conn); err == nil {
+				reply, err := perform(s.history, req)
+				_ = conn.SetDeadline(time.Now().Add(clientPatience))
+				_ = send(conn, answer{reply, toFault(err)})
 			}
-			reply, err := perform(s.history, req)
-			_ = conn.SetDeadline(time.Now().Add(clientPatience))
-			_ = gob.NewEncoder(conn).Encode(answer{reply, toFault(err)})
 		})
 		return
 	}
-	_, _ = conn.Write([]byte{refused})
+	_, _ = conn.Write([]byte("nope"))
 }
