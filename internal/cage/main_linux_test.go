@@ -31,6 +31,9 @@ func TestMain(m *testing.M) {
 			unix.Exit(probe(os.Args[2], os.Args[3:]))
 		}
 	}
+	if err := cagetest.DefaultSignals(); err != nil {
+		panic(err)
+	}
 	os.Exit(m.Run())
 }
 

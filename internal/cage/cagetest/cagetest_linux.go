@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -98,6 +99,22 @@ func Rerun(t *testing.T) bool {
 		Unavailable(t, "as uid %d:%s", UID, report)
 	}
 	return true
+}
+
+// DefaultSignals, called in TestMain, starts the tests again if they began with
+// SIGINT or SIGHUP ignored, as under nohup or in a script's background job. Every
+// caged command would inherit that.
+func DefaultSignals() error {
+	if !signal.Ignored(unix.SIGINT) && !signal.Ignored(unix.SIGHUP) {
+		return nil
+	}
+	// An exec turns a handled signal into a default one.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGINT, unix.SIGHUP)
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	return syscall.Exec(self, os.Args, os.Environ())
 }
 
 func check(t testing.TB, err error) {
