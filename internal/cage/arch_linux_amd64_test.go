@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/cage/cagetest"
 )
 
 func TestForeignArchitecture(t *testing.T) {
@@ -29,7 +31,7 @@ func TestForeignArchitecture(t *testing.T) {
 		}
 		w.check(os.WriteFile(w.path("work/i386"), program.Bytes(), 0o700))
 		if err := exec.Command(w.path("work/i386")).Run(); err != nil {
-			w.Skipf("this kernel runs no 32-bit programs: %v", err)
+			cagetest.Unavailable(w, "this kernel runs no 32-bit programs: %v", err)
 		}
 		if r := w.run(spec{}, "ulimit -c 0; exec ./i386"); r.status != 128+int(unix.SIGSYS) {
 			w.Errorf("got %+v", r)

@@ -24,10 +24,10 @@ const (
 type BlockedError struct {
 	Cause   Cause
 	Program string // the running binary
-	Err     error  // what was tried, and the kernel's answer
+	// Err is what was tried, and the kernel's answer. It is not wrapped: a limit on
+	// namespaces gives ENOSPC, which callers would take for a full disk.
+	Err error
 }
-
-func (e *BlockedError) Unwrap() error { return e.Err }
 
 func (e *BlockedError) Error() string {
 	text := fmt.Sprintf("user namespaces are blocked here, so the cage cannot be built (%v)\n", e.Err)

@@ -3,6 +3,7 @@ package cage
 import (
 	"errors"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -27,6 +28,12 @@ func TestDiagnose(t *testing.T) {
 		if got := diagnose(c.at, func(name string) string { return c.files[name] }); got != c.want {
 			t.Errorf("%+v: got %d", c, got)
 		}
+	}
+}
+
+func TestLimitIsNotAFullDisk(t *testing.T) {
+	if e := (&BlockedError{Cause: CauseLimit, Err: syscall.ENOSPC}); errors.Is(e, syscall.ENOSPC) {
+		t.Errorf("passes for a full disk:\n%v", e)
 	}
 }
 

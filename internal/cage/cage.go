@@ -31,9 +31,9 @@ type Spec struct {
 	Dir       string // the command's working folder; the workspace if empty
 	Home      string
 
-	// Private holds belay's own folders, which no grant exposes. They need not
-	// exist, but where a missing one could be created under a writable grant, the
-	// nearest folder above it takes no new entries.
+	// Private holds belay's own folders. No grant exposes them, or what their
+	// symlinks lead to. They need not exist: where the command could create a
+	// missing one, Start does so first.
 	Private []string
 
 	Read, Write, Hide, Sockets []string

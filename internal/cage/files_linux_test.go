@@ -204,16 +204,57 @@ func TestOwnFoldersAreOutOfReach(t *testing.T) {
 		w.link(".config", "dot/config")
 		rules := spec{Private: w.paths(".local/state/belay", ".config/belay"), Write: w.paths("", ".local")}
 		w.denies(rules, "cat ~/.local/state/belay/store", unix.EACCES)
-		w.denies(rules, "mkdir ~/.config/belay", unix.EROFS)
-		for _, name := range []string{".local", ".local/state", ".local/state/belay", ".config", "dot", "dot/config", "work"} {
+		w.denies(rules, "echo x > ~/.config/belay/config.toml", unix.EACCES)
+		for _, name := range []string{".local", ".local/state", ".local/state/belay", ".config", ".config/belay", "dot", "dot/config", "work"} {
 			w.denies(rules, "cd && mv "+name+" "+name+"2", unix.EBUSY)
 		}
-		w.lacks(".config/belay")
+		w.lacks(".config/belay/config.toml")
 		w.allows(rules, "echo x > ~/.config/other/f && echo x > ~/.local/state/new && echo x > ~/new", "")
-		w.allows(spec{Write: rules.Write}, "mkdir ~/.config/belay && cat ~/.local/state/belay/store", secret)
+
+		// The usual places stay hidden from a run that has its own elsewhere.
+		w.denies(spec{Write: rules.Write}, "cat ~/.local/state/belay/store", unix.EACCES)
+		w.denies(spec{Write: rules.Write}, "echo x > ~/.config/belay/config.toml", unix.EACCES)
+		w.allows(spec{Write: w.paths(".config/belay", ".local/state/belay")}, "echo x > ~/.config/belay/config.toml && cat ~/.local/state/belay/store", secret)
 
 		w.link("shortcut", ".local/state/belay")
 		w.refuses(spec{Private: rules.Private, Read: w.paths("shortcut/store")}, "belay's own files")
+	})
+}
+
+func TestMissingOwnFolders(t *testing.T) {
+	eachABI(t, func(w *world) {
+		rules := spec{Private: w.paths("config/own")}
+		w.allows(rules, "true", "")
+		w.lacks("config")
+
+		rules.Write = w.paths("")
+		w.allows(rules, "echo x > ~/new && mkdir ~/config/other", "")
+		w.denies(rules, "echo x > ~/config/own/policy", unix.EACCES)
+		w.lacks("config/own/policy")
+
+		// Where belay cannot create the folder either, the command must not get to.
+		w.check(os.Mkdir(w.path("closed"), 0o555))
+		rules.Private = w.paths("closed/own")
+		w.denies(rules, "chmod 755 ~/closed; mkdir ~/closed/own", unix.EROFS)
+		w.allows(spec{Write: rules.Write}, "chmod 755 ~/closed; mkdir ~/closed/own", "")
+	})
+}
+
+func TestLinksOutOfOwnFolders(t *testing.T) {
+	eachABI(t, func(w *world) {
+		w.write("dot/belay/policy", "mine")
+		w.write("disk/store/pack", secret)
+		w.link("config/policy", "../dot/belay/policy")
+		w.link("state/workspaces/big", "../../disk/store")
+		rules := spec{Private: w.paths("config", "state"), Write: w.paths("dot")}
+		w.denies(rules, "echo x > ~/dot/belay/policy", unix.EROFS)
+		w.denies(rules, "rm -f ~/dot/belay/policy", unix.EROFS)
+		w.denies(rules, "mv ~/dot/belay ~/dot/moved", unix.EBUSY)
+		w.denies(rules, "cat ~/disk/store/pack", unix.EACCES)
+		w.holds("dot/belay/policy", "mine")
+		w.refuses(spec{Private: rules.Private, Read: w.paths("disk/store/pack")}, "belay's own files")
+		w.allows(rules, "echo x > ~/dot/other", "")
+		w.allows(spec{Write: rules.Write}, "echo x > ~/dot/belay/policy && mv ~/dot/belay ~/dot/moved && cat ~/disk/store/pack", secret)
 	})
 }
 

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-sh/belay/internal/cage"
+	"github.com/belay-sh/belay/internal/cage/cagetest"
 )
 
 func TestStatusAndArguments(t *testing.T) {
@@ -104,6 +105,7 @@ func TestNoPrivileges(t *testing.T) {
 
 func TestSystemCalls(t *testing.T) {
 	eachABI(t, func(w *world) {
+		var alike [][]uint64
 		// The arguments are invalid, so that each call would fail otherwise and harm nothing.
 		for _, c := range []struct {
 			call  []uint64
@@ -112,6 +114,9 @@ func TestSystemCalls(t *testing.T) {
 			{[]uint64{unix.SYS_KEYCTL, 9999}, unix.EPERM},
 			{[]uint64{unix.SYS_ADD_KEY}, unix.EPERM},
 			{[]uint64{unix.SYS_IO_URING_SETUP}, unix.EPERM},
+			{[]uint64{unix.SYS_MOUNT}, unix.EPERM},
+			{[]uint64{unix.SYS_PERF_EVENT_OPEN, 0, 0, 0, 0, 1 << 20}, unix.EPERM},
+			{[]uint64{unix.SYS_USERFAULTFD, 0xffff}, unix.EPERM},
 			{[]uint64{unix.SYS_UNSHARE, unix.CLONE_NEWUSER}, unix.EPERM},
 			{[]uint64{unix.SYS_CLONE, unix.CLONE_NEWUSER | unix.CLONE_FS}, unix.EPERM},
 			{[]uint64{unix.SYS_CLONE3}, unix.ENOSYS},
@@ -121,14 +126,17 @@ func TestSystemCalls(t *testing.T) {
 		} {
 			args := append([]string{"probe", "call"}, strings.Fields(strings.Trim(fmt.Sprint(c.call), "[]"))...)
 			w.denies(spec{Args: append([]string{"belay"}, args...)}, strings.Join(args, " "), c.errno)
-			// A container's own filter may refuse the same calls.
-			if out, _ := exec.Command(w.self(), args...).Output(); strings.Contains(string(out), c.errno.Error()) && strings.Contains(w.read("/proc/self/status"), "Seccomp:\t0") {
-				w.Logf("%v fails the same way outside, so this kernel lacks or forbids it", c.call)
+			out, _ := exec.Command(w.self(), args...).CombinedOutput()
+			if strings.Contains(string(out), c.errno.Error()) {
+				alike = append(alike, c.call)
 			}
 		}
 		w.denies(spec{}, fmt.Sprint("belay probe call ", unix.SYS_IOCTL, " 999 ", unix.TCGETS), unix.EBADF)
 		w.allows(spec{}, fmt.Sprint("belay probe call ", unix.SYS_SOCKET, " ", unix.AF_INET, " 1"), "ok")
 		w.allows(spec{}, "belay probe trace", "ok")
+		if len(alike) > 0 {
+			cagetest.Unavailable(w, "these calls fail alike outside the cage, so their denial proves nothing: %v", alike)
+		}
 	})
 }
 
@@ -151,6 +159,7 @@ func TestNothingOutlivesTheCommand(t *testing.T) {
 			w.Errorf("Run gave %d, %v, or left a process", status, err)
 		}
 		w.check(c.Close())
+		w.lacks(fmt.Sprint("/proc/", c.PID())) // not even a zombie
 
 		w.check(os.Remove(w.path("work/ready")))
 		c, done := w.background(spec{}, stubborn+"wait")
@@ -163,7 +172,7 @@ func TestNothingOutlivesTheCommand(t *testing.T) {
 
 		c, _ = w.start(spec{}, "touch ran")
 		w.check(c.Close())
-		w.await("the init to end", func() bool { return allIn("Z", []int{c.PID()}) })
+		w.lacks(fmt.Sprint("/proc/", c.PID()))
 		w.lacks("work/ran")
 	})
 }

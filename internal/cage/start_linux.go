@@ -215,10 +215,16 @@ func (c *Cage) prepare(user plan.User, abi int) (message, error) {
 		return message{}, err
 	}
 	s := c.spec
-	c.plan, err = plan.Make(plan.Policy{
+	policy := plan.Policy{
 		Workspace: s.Workspace, Dir: s.Dir, Home: s.Home, Private: s.Private,
 		Read: s.Read, Write: s.Write, Hide: s.Hide, Sockets: s.Sockets, Env: s.Env,
-	}, host)
+	}
+	if c.plan, err = plan.Make(policy, host); err == nil && len(c.plan.Missing) > 0 {
+		for _, dir := range c.plan.Missing {
+			_ = os.MkdirAll(dir, 0o700) // the plan keeps the command from creating what is still missing
+		}
+		c.plan, err = plan.Make(policy, host)
+	}
 	if err != nil {
 		return message{}, err
 	}
@@ -267,20 +273,19 @@ func (c *Cage) Listener() net.Listener { return c.listener }
 func (c *Cage) PID() int { return c.pid }
 
 // Close kills whatever is left in the cage, which makes a running Run return as
-// if the command had got SIGKILL. No caged process is alive afterwards.
+// if the command had got SIGKILL. Afterwards no caged process is left, not even
+// as a zombie.
 func (c *Cage) Close() error {
 	c.closeOnce.Do(func() {
 		// The kill comes first, to free whoever holds the lock and waits for the cage.
 		c.closing.Store(true)
 		c.kill()
 		c.mu.Lock()
-		was := c.phase
 		c.phase = ended
 		c.mu.Unlock()
-		// Otherwise only the init is left, and all it does is free the namespaces.
-		if was == running {
-			<-c.reaped
-		}
+		// An init that outlived the supervisor would be left to the host's PID 1,
+		// which in many containers never reaps.
+		<-c.reaped
 		if c.catcher != nil {
 			c.catcher.release()
 		}

@@ -97,20 +97,21 @@ func TestBadPaths(t *testing.T) {
 	f.mkdir("home/.local/state/belay/store", "home/.config/belay")
 	f.link("home/loop", "loop")
 	for want, flags := range map[string]Flags{
-		`--read "nowhere" does not exist`:     {Read: []string{"nowhere"}},
-		`--socket "a\x1b" does not exist`:     {Sockets: []string{"a\x1b"}},
-		`--write "" names no path`:            {Write: []string{""}},
-		`--hide "~/data/" contradicts --read`: {Read: []string{"../data"}, Hide: []string{"~/data/"}},
-		"cannot be looked up":                 {Read: []string{"~/loop"}},
-		"belay's state":                       {Read: []string{"~/.local/state/belay/store"}},
-		"belay's configuration":               {Write: []string{"~/.config/belay"}},
-		`"." would hide the workspace`:        {Hide: []string{"."}},
-		`"/" would hide the workspace`:        {Hide: []string{"/"}},
-		"wildcard":                            {Hide: []string{"*.pem"}},
-		"variable":                            {Hide: []string{"$HOME/secrets"}},
-		"~ that is not expanded":              {Hide: []string{"~someone/secrets"}},
-		"backslash":                           {Hide: []string{`secrets\prod`}},
-		"ends with a space":                   {Hide: []string{".env "}},
+		`--read "nowhere" does not exist`:        {Read: []string{"nowhere"}},
+		`--socket "a\x1b" does not exist`:        {Sockets: []string{"a\x1b"}},
+		`--write "" names no path`:               {Write: []string{""}},
+		`--hide "~/data/" contradicts --read`:    {Read: []string{"../data"}, Hide: []string{"~/data/"}},
+		"cannot be looked up":                    {Read: []string{"~/loop"}},
+		"belay's state":                          {Read: []string{"~/.local/state/belay/store"}},
+		"belay's configuration":                  {Write: []string{"~/.config/belay"}},
+		"configuration, which no cage may reach": {Read: []string{"~/.config/belay"}},
+		`"." would hide the workspace`:           {Hide: []string{"."}},
+		`"/" would hide the workspace`:           {Hide: []string{"/"}},
+		"wildcard":                               {Hide: []string{"*.pem"}},
+		"variable":                               {Hide: []string{"$HOME/secrets"}},
+		"~ that is not expanded":                 {Hide: []string{"~someone/secrets"}},
+		"backslash":                              {Hide: []string{`secrets\prod`}},
+		"ends with a space":                      {Hide: []string{".env "}},
 	} {
 		f.refuses(flags, want)
 	}

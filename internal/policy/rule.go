@@ -80,8 +80,8 @@ func (b *builder) check(r rule, all []rule) *problem {
 		return &problem{"does not exist", "create " + quote(r.path) + ", or remove the setting"}
 	case within(r.target, resolve(b.env.StateDir).target):
 		return &problem{"is part of belay's state, which no cage may reach", "remove the setting"}
-	case r.key.access == canWrite && (within(r.target, resolve(b.env.ConfigDir).target) || r.target == resolve(b.env.userFile()).target):
-		return &problem{"is part of belay's configuration, which no cage may change", "remove the setting"}
+	case within(r.target, resolve(b.env.ConfigDir).target) || r.target == resolve(b.env.userFile()).target:
+		return &problem{"is part of belay's configuration, which no cage may reach", "remove the setting"}
 	}
 	return nil
 }

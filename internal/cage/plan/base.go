@@ -3,6 +3,7 @@ package plan
 import (
 	"io/fs"
 	"strconv"
+	"strings"
 )
 
 // addBase lays down what every cage has, before the user's rules.
@@ -70,6 +71,11 @@ func (p *planner) addDevice(name, source string) {
 	// A read-only mount leaves the device usable and its mode and times alone.
 	p.own(frame, Step{Op: File, Path: name}, Step{Op: Bind, Data: source, Devices: true})
 	p.allow(name, Use)
+}
+
+func (p *planner) isOwnDevice(name string) bool {
+	n := p.root.children["dev"].children[strings.TrimPrefix(name, "/dev/")]
+	return n != nil && n.own != nil && n.access == frame
 }
 
 func (p *planner) addScratch(name string, mode uint32, percent uint64) {

@@ -66,9 +66,9 @@ func (p *planner) check(q request, writables []string) error {
 	if !path.IsAbs(q.name) {
 		return q.errorf("not an absolute path")
 	}
-	for _, name := range p.policy.Private {
-		if private := p.resolve(name).path; withinAny(q.path, p.aliases(private)) {
-			return q.errorf("%q holds belay's own files, which no cage may reach", name)
+	for _, r := range p.private {
+		if withinAny(q.path, p.aliases(r.path)) {
+			return q.errorf("%q holds belay's own files, which no cage may reach", r.path)
 		}
 	}
 	isSocket := q.info.Mode&fs.ModeSocket != 0

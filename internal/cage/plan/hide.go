@@ -14,6 +14,37 @@ type target struct {
 	private bool // the cage must not be able to create it either
 }
 
+// addPrivate finds belay's own files: the folders that the policy names, and
+// wherever the symlinks in them lead. Dotfile managers link the configuration
+// into a repository, and a large store gets moved to another disk.
+func (p *planner) addPrivate() error {
+	for _, name := range p.policy.Private {
+		if !path.IsAbs(name) {
+			return fmt.Errorf("belay's folder %q is not an absolute path", name)
+		}
+		p.addLinked(p.resolve(name), linkDepth)
+	}
+	return nil
+}
+
+// linkDepth reaches the store of a single workspace.
+const linkDepth = 2
+
+func (p *planner) addLinked(r resolved, depth int) {
+	if len(r.links) > 0 || depth == linkDepth {
+		p.private = append(p.private, r)
+	}
+	if depth == 0 || !r.info.Mode.IsDir() {
+		return
+	}
+	entries, _ := p.host.Files.List(r.path) // belay cannot use what it cannot list
+	for _, e := range entries {
+		if e.Type&fs.ModeSymlink != 0 || e.Type.IsDir() && depth > 1 {
+			p.addLinked(p.resolve(join(r.path, e.Name)), depth-1)
+		}
+	}
+}
+
 // addHidden applies the credential stores, --hide and belay's own folders.
 func (p *planner) addHidden() error {
 	targets := p.secretTargets()
@@ -22,16 +53,15 @@ func (p *planner) addHidden() error {
 		switch {
 		case !path.IsAbs(name):
 			return fmt.Errorf("--hide %q: not an absolute path", name)
-		case r.path == "/" || r.path == p.workspace || reserved(r.path):
+		case r.path == "/" || r.path == p.workspace:
 			return fmt.Errorf("--hide %q: the command cannot run without %q; hide something inside it", name, r.path)
+		case reserved(r.path) || p.isOwnDevice(r.path):
+			return fmt.Errorf("--hide %q: the cage has its own %q, which cannot be hidden; remove the setting", name, r.path)
 		}
 		targets = append(targets, target{resolved: r})
 	}
-	for _, name := range p.policy.Private {
-		if !path.IsAbs(name) {
-			return fmt.Errorf("belay's folder %q is not an absolute path", name)
-		}
-		targets = append(targets, target{p.resolve(name), true})
+	for _, r := range p.private {
+		targets = append(targets, target{r, true})
 	}
 	for _, t := range targets {
 		for _, alias := range p.aliases(t.path)[1:] {
@@ -99,6 +129,11 @@ func (p *planner) hold(t target) error {
 	if !view.fromHost() || !t.private && (view == writable || within(around, p.workspace)) {
 		return nil
 	}
+	// Nix and Guix link dotfiles into these. Nothing in them is ever replaced, and
+	// freezing one would take a mount for each of its many thousand entries.
+	if view == readOnly && (around == "/nix/store" || around == "/gnu/store") {
+		return nil
+	}
 	if info, err := p.stat(around); err == nil && !info.Mode.IsDir() {
 		// A file is in the way of the target. It only has to stay there.
 		p.node(around).file = true
@@ -106,6 +141,13 @@ func (p *planner) hold(t target) error {
 	}
 	if within(around, p.workspace) {
 		return fmt.Errorf("belay's folder %q would lie in the workspace, where the command could create it; move it elsewhere", t.path)
+	}
+	if t.private && view == writable && p.resolve(around).info.UID == p.host.User.Caller {
+		for _, name := range p.policy.Private {
+			if t.err != nil && p.resolve(name).path == t.path {
+				p.plan.Missing = append(p.plan.Missing, t.path)
+			}
+		}
 	}
 	n := p.node(around)
 	n.frozen = true

@@ -114,6 +114,10 @@ type Plan struct {
 	Grants []Grant
 	Dir    string
 	Env    []string
+	// Missing holds those of belay's own folders that the command could create.
+	// This plan prevents that by refusing all new entries in the folder above; one
+	// that is made once they exist has no need to.
+	Missing []string
 
 	planner *planner
 }
@@ -123,7 +127,7 @@ func Make(policy Policy, host Host) (*Plan, error) {
 	p := &planner{policy: policy, host: host, root: &node{path: "/"}, stats: map[string]Info{}}
 	p.plan = &Plan{planner: p, Steps: make([]Step, 0, 128)}
 	p.addBase()
-	for _, add := range []func() error{p.addGrants, p.addHidden, p.setDir} {
+	for _, add := range []func() error{p.addPrivate, p.addGrants, p.addHidden, p.setDir} {
 		if err := add(); err != nil {
 			return nil, err
 		}
@@ -152,6 +156,7 @@ type planner struct {
 	workspace string
 	home      string
 	granted   []string   // the resolved paths of the workspace and of the user's grants
+	private   []resolved // see addPrivate
 	stores    []resolved // see secrets
 	mounts    []mount    // see aliases
 }

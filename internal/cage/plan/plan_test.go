@@ -154,6 +154,10 @@ func TestMake(t *testing.T) {
 			policy: Policy{Private: list("/h/.config/belay /h/s/belay"), Write: list("/h")},
 			want:   "/h/.config/belay none  /h/.config/vim/rc rw  /h/s/belay/f none  /h/s pinned  /h/s/new rw",
 		},
+		"a login linked into the Nix store": {
+			files: []string{"/h/.npmrc /nix/store/a-npmrc", "/nix/store/a-npmrc"},
+			want:  "/nix/store/a-npmrc own  /nix/store/built-later ro",
+		},
 		"root and a closed parent": {
 			files:  []string{"/srv !", "/srv/w/f", "/srv/other", "/root !", "/root/notes"},
 			policy: Policy{Workspace: "/srv/w"},
@@ -166,6 +170,8 @@ func TestMake(t *testing.T) {
 		"grant of the cage's":    {policy: Policy{Read: list("/var/run")}, err: `the cage has its own "/run"`},
 		"socket as a file":       {policy: Policy{Write: list("/run/docker.sock")}, err: "use --socket"},
 		"hidden workspace":       {policy: Policy{Hide: list("/h/work")}, err: "cannot run without"},
+		"hidden part of /proc":   {policy: Policy{Hide: list("/proc/cpuinfo")}, err: "cannot be hidden"},
+		"hidden link in /dev":    {policy: Policy{Hide: list("/dev/stdin")}, err: "cannot be hidden"},
 		"working folder outside": {policy: Policy{Dir: "/tmp"}, err: "not in the cage"},
 		"workspace in own":       {policy: Policy{Private: list("/h")}, err: "belay's own files"},
 		"own in the workspace":   {policy: Policy{Private: list("/h/work/state")}, err: "would lie in the workspace"},

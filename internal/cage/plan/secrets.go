@@ -33,8 +33,10 @@ const homeSecrets = `
 	.rediscli_history .dbshell .mongodb
 `
 
-// configSecrets lie in XDG_CONFIG_HOME.
+// configSecrets lie in XDG_CONFIG_HOME. belay's own folders are listed for the
+// run whose variables have moved them, since other runs use the usual place.
 const configSecrets = `
+	belay
 	gcloud doctl hcloud scw linode-cli rclone heroku netlify .wrangler configstore stripe
 	helm/registry helm/repositories.yaml argocd containers/auth.json sops age
 	gh hub glab-cli tea git/credentials
@@ -56,7 +58,7 @@ const dataSecrets = `
 `
 
 // stateSecrets lie in XDG_STATE_HOME.
-const stateSecrets = `bash/history zsh/history nvim/shada`
+const stateSecrets = `belay bash/history zsh/history nvim/shada`
 
 // cacheSecrets lie in XDG_CACHE_HOME.
 const cacheSecrets = `huggingface/token huggingface/stored_tokens git/credential`
