@@ -75,6 +75,9 @@ func (a *app) showSaved(saved history.Saved) error {
 		}{s.ID, s.Run.String(), s.Time, s.Name, jsonCounts(saved.Counts), toJSONReport(saved.Report)})
 	}
 	a.sayReport(saved.Report)
+	if s.Name != "" && s.Before.Stale {
+		a.say("rebuildable folders are in it as they were when the run started")
+	}
 	a.printf("saved checkpoint %d", s.ID)
 	if s.Name != "" {
 		a.printf(" as %s", s.Name)

@@ -89,6 +89,9 @@ func (row fileStat) detail(c tree.Change) string {
 	if c.From.Kind == c.To.Kind && (c.From.UID != c.To.UID || c.From.GID != c.To.GID) {
 		parts = append(parts, fmt.Sprintf("owner %d:%d -> %d:%d", c.From.UID, c.From.GID, c.To.UID, c.To.GID))
 	}
+	if c.From.Kind == c.To.Kind && c.From.Attrs != c.To.Attrs {
+		parts = append(parts, "attributes")
+	}
 	return strings.Join(parts, ", ")
 }
 

@@ -165,7 +165,7 @@ func (a *app) sayCaveats(r *history.Result) {
 		a.say("another run was at work at the same time, so some of these changes may have been its")
 	}
 	if r.Doubts&history.Interrupted != 0 {
-		a.say("that run was cut off, so edits that you made before the next belay command are among these")
+		a.say("that run was cut off, so files that you deleted before the next belay command may be among these")
 	}
 	if len(r.Failed) > 0 {
 		a.say("%s could not be written and stayed as found; mend the cause and repeat the command\n"+

@@ -68,6 +68,10 @@ func upkeep[T any](a *app, w *run.Workspace, what string, work func(*history.His
 }
 
 func (a *app) showCollected(c history.Collected, p policy.Policy, dryRun bool) error {
+	if c.Lowered {
+		defer a.say("the project's policy keeps less history than it did; the longer rule held this time, and the shorter one will next time\n" +
+			"if you did not change it, put keep, keep_rebuildable or max_store_size back first")
+	}
 	if c.AtRisk > 0 {
 		defer a.say("history does not fit in max_store_size (%s): the next `belay gc`, or belay itself after a day, "+
 			"will remove the oldest %s, up to %s\nto keep them, raise max_store_size or name a checkpoint",

@@ -70,7 +70,12 @@ func (h *History) scan(d *draft, quick bool) (Checkpoint, error) {
 	if quick = quick && h.run != 0; quick {
 		scanner.Watch(0)
 	}
-	result, err := scanner.Scan(tree.Options{Quick: quick, Budget: h.budget, Progress: h.Progress})
+	opts := tree.Options{Quick: quick, Budget: h.budget, Tolerant: h.rescue, Previous: d.head.Root, Progress: h.Progress}
+	if runs := h.log.Runs; h.rescue && h.run == 0 && len(runs) > 0 {
+		// The last run may have removed the policy that raised its limits.
+		opts.AtLeast = runs[len(runs)-1].limits
+	}
+	result, err := scanner.Scan(opts)
 	if err != nil {
 		return Checkpoint{}, err
 	}

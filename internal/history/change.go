@@ -107,6 +107,9 @@ func (h *History) prepare(opts Options, choose func(*draft) (aim, error)) (*inte
 	if err != nil {
 		return nil, Result{}, err
 	}
+	if err := h.coverSharedGit(d, a.goal); err != nil {
+		return nil, Result{}, err
+	}
 	target, result, err := h.plan(a, opts, d.head)
 	if err == nil && d.head.Stale && (a.fresh || slices.ContainsFunc(result.Edits, mayHoldRebuildable)) {
 		if err = h.capture(d, false); err == nil {
@@ -136,12 +139,26 @@ func (h *History) prepare(opts Options, choose func(*draft) (aim, error)) (*inte
 	if len(opts.Paths) > 0 || len(result.Failed) > 0 {
 		a.step.Flags |= Partial
 	}
+	if opts.Keep && len(result.Conflicts) > 0 {
+		a.step.Flags |= KeptConflicts
+	}
 	pending := d.records()
 	if err := h.advance(d, a.step, Checkpoint{Root: target, Stale: d.head.Stale}, true); err != nil {
 		return nil, Result{}, err
 	}
 	i.step = d.last()
 	return i, result, h.append(append(pending, i.record())...)
+}
+
+// coverSharedGit saves the shared git folder that goal holds, if the workspace
+// has since lost its pointer to it. Otherwise nothing there could go back.
+func (h *History) coverSharedGit(d *draft, goal Checkpoint) error {
+	wanted, _ := h.Trees.Lookup(goal.Root, tree.SharedGit)
+	if covered, _ := h.Trees.Lookup(d.head.Root, tree.SharedGit); wanted.Target == "" || wanted.Target == covered.Target {
+		return nil
+	}
+	h.scanner.Cover(wanted.Target)
+	return h.capture(d, false)
 }
 
 // mayHoldRebuildable reports an edit that a stale view of rebuildable folders
@@ -151,13 +168,13 @@ func mayHoldRebuildable(e Edit) bool {
 }
 
 func (h *History) plan(a aim, opts Options, present Checkpoint) (tree.Entry, Result, error) {
-	m := &merge.Merger{Trees: h.Trees, Workspace: h.Workspace, Paths: opts.Paths, Force: opts.Force}
+	m := &merge.Merger{Trees: h.Trees, Workspace: h.Workspace, Paths: opts.Paths, Force: opts.Force, Keep: opts.Keep}
 	target, err := a.target(m, present.Root)
 	if err != nil {
 		return target, Result{}, err
 	}
 	m.Tidy()
-	result := Result{Conflicts: m.Conflicts, Kept: m.Kept, Failed: m.Damaged, Doubts: a.doubts}
+	result := Result{Conflicts: m.Conflicts, Kept: m.Kept, Failed: m.Failed, Doubts: a.doubts}
 	err = h.Trees.Compare(present.Root, target, tree.Filter{}, func(c tree.Change) error {
 		_, merged := slices.BinarySearch(m.Merged, c.Path)
 		result.Edits = append(result.Edits, Edit{c.Path, c.From.Kind, c.To.Kind, merged, c.Rebuildable})

@@ -41,7 +41,7 @@ func (h *History) Check() (c Checked, err error) {
 			return nil
 		}
 		if err := h.evenIfFull(func() error {
-			if _, err := h.scan(new(draft), false); err != nil {
+			if _, err := h.scan(h.newDraft(), false); err != nil {
 				return err
 			}
 			return h.store.Sync()

@@ -85,5 +85,5 @@ func (h *History) checkpoint(name string, author Author) (Saved, error) {
 		return Saved{}, err
 	}
 	saved.Step, saved.Report = d.last(), d.report
-	return saved, h.append(d.records()...)
+	return saved, h.append(append(d.records(), h.rememberRaised()...)...)
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/belay-sh/belay/internal/disktest"
 	"github.com/belay-sh/belay/internal/history"
@@ -166,15 +167,16 @@ func TestWhatWasNeverSavedIsNeverTouched(t *testing.T) {
 	}
 	want := p.files()
 	for _, result := range []history.Result{p.undo(history.Options{Force: true}), p.restore(history.Point{Name: "start"})} {
-		if len(result.Kept) != 5 {
-			t.Errorf("kept: %v", result.Kept)
+		if len(result.Kept) != 4 || len(result.Failed) != 1 || result.Failed[0].Path != "grows" {
+			t.Errorf("kept %v, failed %v", result.Kept, result.Failed)
 		}
 		disktest.Equal(t, "afterwards", p.files(), want)
 	}
 
-	// Once the place is free, the saved version can have it.
+	// The run does not count as taken back, so once the place is free the same
+	// command finishes the job.
 	p.remove("grows")
-	p.restore(history.Point{Name: "start"})
+	clean(t, p.undo(history.Options{}))
 	p.expect("grows", "small")
 }
 
@@ -210,4 +212,64 @@ func TestManyProcessesShareAWorkspace(t *testing.T) {
 		t.Errorf("%+v, %v", ended, err)
 	}
 	p.expectSound()
+}
+
+func TestExtendedAttributesAndACLs(t *testing.T) {
+	p := newProject(t)
+	// Version 2: the owner may read and write, the group read, others nothing, under a mask of read and write.
+	acl := "\x02\x00\x00\x00" + "\x01\x00\x06\x00\xff\xff\xff\xff" + "\x04\x00\x04\x00\xff\xff\xff\xff" +
+		"\x10\x00\x06\x00\xff\xff\xff\xff" + "\x20\x00\x00\x00\xff\xff\xff\xff"
+	attrs := [][3]string{{"dir/file", "user.note", "kept"}, {"dir", "user.note", "too"}, {"locked", "user.note", "x"}, {"shared", "system.posix_acl_access", acl}}
+	for _, name := range []string{"dir/file", "locked", "shared", "plain"} {
+		p.write(name, "content")
+	}
+	for _, a := range attrs {
+		if err := syscall.Setxattr(p.path(a[0]), a[1], []byte(a[2]), 0); err != nil {
+			disktest.Skip(t, "the file system takes no attributes: "+err.Error())
+		}
+	}
+	must(t, os.Chmod(p.path("locked"), 0o400))
+	check := func() {
+		t.Helper()
+		buf := make([]byte, 100)
+		for _, a := range attrs {
+			if n, err := syscall.Getxattr(p.path(a[0]), a[1], buf); err != nil || string(buf[:n]) != a[2] {
+				t.Errorf("%s of %s: %v", a[1], a[0], err)
+			}
+		}
+		if n, _ := syscall.Listxattr(p.path("plain"), buf); strings.Contains(string(buf[:n]), "user.") {
+			t.Errorf("plain has %q", buf[:n])
+		}
+	}
+	p.wipeAndUndo()
+	check()
+	p.run(func() {
+		must(t, syscall.Removexattr(p.path("dir"), "user.note"))
+		must(t, syscall.Setxattr(p.path("plain"), "user.added", nil, 0))
+		p.write("dir/file", "edited")
+	})
+	clean(t, p.undo(history.Options{}))
+	check()
+}
+
+func TestMappedWriteOnTmpfs(t *testing.T) {
+	disktest.OnSmallDisk(t, 32, func(dir string) {
+		p := projectIn(t, dir)
+		p.write("data", strings.Repeat("x", 200_000))
+		time.Sleep(25 * time.Millisecond) // so that the file does not count as just changed
+		ended := p.run(func() {
+			f, err := os.OpenFile(p.path("data"), os.O_RDWR, 0)
+			must(t, err)
+			data, err := syscall.Mmap(int(f.Fd()), 0, 4096, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED)
+			must(t, err)
+			if data[0] == 'x' { // after a read, the write faults no more, and so sets no time
+				data[0] = 'y'
+			}
+			must(t, syscall.Munmap(data))
+			must(t, f.Close())
+		})
+		if ended.Counts.Modified != 1 {
+			t.Errorf("%+v", ended.Counts)
+		}
+	})
 }

@@ -23,6 +23,8 @@ type Config struct {
 	// SharedGit is the git folder of a linked worktree, to be saved with it.
 	SharedGit string
 	Retention Retention
+	// Raised holds the parts of Retention that the project's policy has raised.
+	Raised Retention
 	// Pause stops the processes of the live runs while files are written.
 	Pause func(live []RunID) (resume func(), err error)
 	// Notify is told what a user who is watching should know. It may be nil.
@@ -41,13 +43,15 @@ type History struct {
 	Trees *tree.Trees
 	store *store.Store
 
-	mu      sync.Mutex
-	log     Log
-	scanner *tree.Scanner // nil until needed, since loading its cache takes time
-	run     RunID         // the live run that this History belongs to
-	budget  int64         // set while working in the reserve
-	named   int           // names given by the run's command
-	marked  int           // checkpoints asked for by the run's command
+	mu       sync.Mutex
+	log      Log
+	scanner  *tree.Scanner // nil until needed, since loading its cache takes time
+	run      RunID         // the live run that this History belongs to
+	rescue   bool          // set during work that has to succeed, whatever it must leave out
+	budget   int64         // set while working in the reserve
+	stopBeat func()
+	named    int // names given by the run's command
+	marked   int // checkpoints asked for by the run's command
 }
 
 // Open opens an existing history, or returns ErrEmpty.
@@ -73,6 +77,9 @@ func open(config Config, openStore func(state, workspace string) (*store.Store, 
 func (h *History) Close() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.stopBeat != nil {
+		h.stopBeat()
+	}
 	if h.scanner != nil {
 		h.scanner.StopWatching()
 	}
@@ -201,9 +208,12 @@ func (h *History) unlessFull(work func() error) error {
 	return &SpaceError{State: h.State, Free: h.store.Free(), Largest: tree.Largest(h.Workspace, 5)}
 }
 
-// evenIfFull runs work that has to succeed on a full disk. It then gets the
-// reserve, and the files that do not fit in that are left out, and named.
+// evenIfFull runs work that has to succeed, since undo depends on it. On a full
+// disk it gets the reserve. Files that do not fit in that, or cannot be read,
+// are left out and named.
 func (h *History) evenIfFull(work func() error) error {
+	h.rescue = true
+	defer func() { h.rescue = false }()
 	err := work()
 	if !store.IsNoSpace(err) {
 		return err

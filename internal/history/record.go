@@ -31,9 +31,11 @@ type retention struct {
 	ranAt    time.Time
 	// keptSince is the time from which no step has been dropped.
 	keptSince time.Time
-	// warnedAt is when the user was told that size would shorten history.
-	warnedAt time.Time
-	size     int64 // of the store, afterwards
+	// warnedAt is when the user was told that size would shorten history, by
+	// the steps up to warnedOf.
+	warnedAt, warnedOf time.Time
+	size               int64 // of the store, afterwards
+	raised             Retention
 }
 
 const maxNumber = math.MaxInt32
@@ -107,11 +109,15 @@ func readStep(r *wire.Reader) Step {
 func (s *Step) record() []byte { return appendStep([]byte{tagStep}, s) }
 
 func (run *Run) record() []byte {
-	return appendCheckpoint(wire.AppendString(appendTime(appendInts([]byte{tagRun}, int(run.ID), run.firstStep), run.Start), run.Label), &run.Tree)
+	b := wire.AppendString(appendTime(appendInts([]byte{tagRun}, int(run.ID), run.firstStep), run.Start), run.Label)
+	return wire.AppendInt(wire.AppendInt(appendCheckpoint(b, &run.Tree), run.limits.MaxFileSize), run.limits.MaxRebuildableSize)
 }
 
 func readRun(r *wire.Reader) Run {
-	return Run{ID: RunID(readInt(r)), firstStep: readInt(r), Start: readTime(r), Label: r.Text(), Tree: readCheckpoint(r)}
+	return Run{
+		ID: RunID(readInt(r)), firstStep: readInt(r), Start: readTime(r), Label: r.Text(), Tree: readCheckpoint(r),
+		limits: tree.Limits{MaxFileSize: r.Int(), MaxRebuildableSize: r.Int()},
+	}
 }
 
 func (i *intent) record() []byte {
@@ -124,12 +130,19 @@ func readIntent(r *wire.Reader) intent {
 
 func (k *retention) record() []byte {
 	b := appendInts([]byte{tagRetention}, k.nextStep, int(k.nextRun))
-	return wire.AppendInt(appendTime(appendTime(appendTime(b, k.ranAt), k.keptSince), k.warnedAt), k.size)
+	for _, t := range []time.Time{k.ranAt, k.keptSince, k.warnedAt, k.warnedOf} {
+		b = appendTime(b, t)
+	}
+	for _, n := range []int64{k.size, int64(k.raised.Keep), int64(k.raised.KeepRebuildable), k.raised.MaxSize} {
+		b = wire.AppendInt(b, n)
+	}
+	return b
 }
 
 func readRetention(r *wire.Reader) retention {
 	return retention{
 		nextStep: readInt(r), nextRun: RunID(readInt(r)),
-		ranAt: readTime(r), keptSince: readTime(r), warnedAt: readTime(r), size: r.Int(),
+		ranAt: readTime(r), keptSince: readTime(r), warnedAt: readTime(r), warnedOf: readTime(r),
+		size: r.Int(), raised: Retention{time.Duration(r.Int()), time.Duration(r.Int()), r.Int()},
 	}
 }

@@ -1,6 +1,9 @@
 package history
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // recover finishes whatever a killed process left: first files half written,
 // then runs with no last step. It also records that the workspace is gone, so
@@ -11,12 +14,18 @@ func (h *History) recover() error {
 			return fmt.Errorf("finish the interrupted %s: %w", i.step.Kind, err)
 		}
 	}
-	for _, id := range h.deadRuns() {
+	dead := h.deadRuns()
+	slices.SortStableFunc(dead, func(a, b RunID) int {
+		first, _ := h.store.LastBeat(int(a))
+		second, _ := h.store.LastBeat(int(b))
+		return first.Compare(second)
+	})
+	for _, id := range dead {
 		if err := h.evenIfFull(func() error { return h.endRun(h.newDraft(), id, -1, Interrupted) }); err != nil {
 			return fmt.Errorf("record the interrupted run %s: %w", id, err)
 		}
 		if last := &h.log.Steps[len(h.log.Steps)-1]; last.Counts.Any() {
-			h.notify("run %s was cut off; step %d holds what changed since its last checkpoint, your own edits included", id, last.ID)
+			h.notify("run %s was cut off; step %d holds what it had changed since its last checkpoint", id, last.ID)
 		}
 	}
 	if !h.vanished() {

@@ -1,7 +1,6 @@
 package history
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,6 +16,30 @@ type Retention struct {
 	MaxSize               int64
 }
 
+func (r Retention) atLeast(o Retention) Retention {
+	return Retention{max(r.Keep, o.Keep), max(r.KeepRebuildable, o.KeepRebuildable), max(r.MaxSize, o.MaxSize)}
+}
+
+// rule returns the retention in force. What the project's policy once raised
+// stays raised, since an agent can delete that file, until the user runs gc.
+func (h *History) rule() Retention {
+	if h.Retention.MaxSize == 0 {
+		return Retention{unlimited, unlimited, unlimited}
+	}
+	return h.Retention.atLeast(h.log.retention.raised)
+}
+
+// rememberRaised returns the record that rule depends on, if one is due.
+func (h *History) rememberRaised() [][]byte {
+	k := h.log.retention
+	if k.raised = k.raised.atLeast(h.Raised); k.raised == h.log.retention.raised {
+		return nil
+	}
+	return [][]byte{k.record()}
+}
+
+const unlimited = 1 << 62
+
 // Collected is what retention did, or would do.
 type Collected struct {
 	// Expired steps were past their age, and Shortened ones went for size.
@@ -30,6 +53,9 @@ type Collected struct {
 	// fit, and AtRiskUntil is the time of the newest of them.
 	AtRisk      int
 	AtRiskUntil time.Time
+	// Lowered is set if the project's policy asks for less than it did. That
+	// applies from the next collection on.
+	Lowered bool
 }
 
 // grace is the least time between automatic collections, and between a warning
@@ -50,8 +76,8 @@ func (h *History) GC(dryRun bool) (c Collected, err error) {
 // retainIfDue is retention running by itself. The work that it follows has
 // succeeded, so its own failure is only told.
 func (h *History) retainIfDue() {
-	r, k, now := h.Retention, h.log.retention, h.Now()
-	if r.MaxSize == 0 || len(h.log.Steps) == 0 || h.log.Damaged > 0 {
+	r, k, now := h.rule(), h.log.retention, h.Now()
+	if len(h.log.Steps) == 0 || h.log.Damaged > 0 {
 		return
 	}
 	size, rested := h.store.Size(), now.Sub(k.ranAt) >= r.grace()
@@ -60,6 +86,9 @@ func (h *History) retainIfDue() {
 		return
 	}
 	c, err := h.retain(false, false)
+	if c.Shortened > 0 && err == nil {
+		h.notify("removed the %d oldest steps to stay within max_store_size", c.Shortened)
+	}
 	switch {
 	case err != nil:
 		h.store.Discard()
@@ -67,8 +96,6 @@ func (h *History) retainIfDue() {
 	case c.AtRisk > 0:
 		h.notify("history is over max_store_size: its %d oldest steps, up to %s, will soon be removed; "+
 			"to keep them, raise max_store_size or name a checkpoint", c.AtRisk, Point{Time: c.AtRiskUntil})
-	case c.Shortened > 0:
-		h.notify("removed the %d oldest steps to stay within max_store_size", c.Shortened)
 	}
 }
 
@@ -113,9 +140,12 @@ type unit struct {
 	checkpoints []*Checkpoint
 	end         time.Time
 	protected   bool
+	// ageless is set for a checkpoint that an agent named. Size can still
+	// remove it, or the cage could pin the disk and starve the rest.
+	ageless bool
 }
 
-// units groups a copy of the log, newest first. Protected are the named
+// units groups a copy of the log, newest first. Protected are the user's named
 // checkpoints, the live runs, the latest run, the latest that changed files,
 // and the last step.
 func (l *Log) units() (units []*unit) {
@@ -130,7 +160,7 @@ func (l *Log) units() (units []*unit) {
 		}
 		u := byRun[s.Run]
 		if u == nil || named {
-			u = &unit{end: s.Time, protected: named}
+			u = &unit{end: s.Time, protected: named && s.Author == User, ageless: named}
 			units = append(units, u)
 			if s.Run != 0 && !named {
 				byRun[s.Run] = u
@@ -181,19 +211,19 @@ func countSteps(units []*unit) (n int) {
 // retain drops what is past its age, then rebuildable folders as size demands,
 // and only then, once the user has been warned, the oldest steps.
 func (h *History) retain(asked, dryRun bool) (Collected, error) {
-	rule, now := h.Retention, h.Now()
-	if rule.MaxSize == 0 {
-		rule = Retention{1 << 62, 1 << 62, 1 << 62}
-	}
+	rule, now := h.rule(), h.Now()
 	log := h.log
 	log.Steps, log.Runs = slices.Clone(log.Steps), slices.Clone(log.Runs)
 	c, k := Collected{SizeBefore: h.store.Size()}, &log.retention
+	if asked {
+		c.Lowered, k.raised = h.Retention.MaxSize != 0 && rule != h.Retention, h.Raised
+	}
 	var protected, young, dropped []*unit
 	for _, u := range log.units() {
 		switch {
 		case u.protected:
 			protected = append(protected, u)
-		case now.Sub(u.end) <= rule.Keep:
+		case u.ageless || now.Sub(u.end) <= rule.Keep:
 			young = append(young, u)
 		default:
 			dropped = append(dropped, u)
@@ -201,22 +231,25 @@ func (h *History) retain(asked, dryRun bool) (Collected, error) {
 	}
 	c.Expired = countSteps(dropped)
 
+	// However much is protected, the rest keeps a share: dropping it all would
+	// cost the user much and free little.
+	m, _, err := h.fill(protected, nil, unlimited)
+	if err != nil {
+		return c, err
+	}
+	limit := max(rule.MaxSize, m.live.Bytes()+rule.MaxSize/4)
 	// Aiming below the limit leaves room for the steps to come.
-	aim := rule.MaxSize / 10 * 9
-	m, fit, err := h.fill(protected, young, rule.MaxSize)
+	aim := limit - rule.MaxSize/10
+	m, fit, err := h.fill(protected, young, limit)
 	if err == nil && fit < len(young) {
 		if _, fit, err = h.fill(protected, young, aim); err != nil {
 			return c, err
 		}
-		if !k.warnedAt.IsZero() && (asked || now.Sub(k.warnedAt) >= rule.grace()) {
-			c.Shortened, k.warnedAt = countSteps(young[fit:]), time.Time{}
-			dropped, young = append(dropped, young[fit:]...), young[:fit]
-		} else {
-			c.AtRisk, c.AtRiskUntil, k.warnedAt = countSteps(young[fit:]), young[fit].end, cmp.Or(k.warnedAt, now)
-		}
-		m, _, err = h.fill(protected, young, 1<<62)
+		kept := k.shorten(young, fit, &c, now, asked || now.Sub(k.warnedAt) >= rule.grace())
+		dropped, young = append(dropped, young[kept:]...), young[:kept]
+		m, _, err = h.fill(protected, young, unlimited)
 	} else {
-		k.warnedAt = time.Time{}
+		k.warnedAt, k.warnedOf = time.Time{}, time.Time{}
 	}
 	if err != nil {
 		return c, err
@@ -235,11 +268,30 @@ func (h *History) retain(asked, dryRun bool) (Collected, error) {
 	return c, nil
 }
 
+// shorten returns how many of the units are kept when only the first fit of
+// them fit. No unit goes unless the user was warned of it and that is due; of
+// the others they are warned now.
+func (k *retention) shorten(units []*unit, fit int, c *Collected, now time.Time, due bool) (kept int) {
+	kept = len(units)
+	if due && !k.warnedAt.IsZero() {
+		for kept > fit && !units[kept-1].end.After(k.warnedOf) {
+			kept--
+		}
+		k.warnedAt = time.Time{}
+	}
+	if c.Shortened, c.AtRisk = countSteps(units[kept:]), countSteps(units[fit:kept]); kept > fit {
+		if c.AtRiskUntil, k.warnedOf = units[fit].end, units[fit].end; k.warnedAt.IsZero() {
+			k.warnedAt = now
+		}
+	}
+	return kept
+}
+
 // evict keeps the rebuildable folders of the young units, newest first, while
 // age and size allow. It returns how many steps lose theirs.
 func (h *History) evict(m *marker, protected, young []*unit, rule Retention, limit int64) (evicted int, err error) {
 	// A second marker runs one unit ahead, since a mark cannot be taken back.
-	trial, _, err := h.fill(protected, young, 1<<62)
+	trial, _, err := h.fill(protected, young, unlimited)
 	if err != nil {
 		return 0, err
 	}
@@ -250,7 +302,7 @@ func (h *History) evict(m *marker, protected, young []*unit, rule Retention, lim
 		}
 		after := trial.live.Bytes()
 		switch {
-		case h.Now().Sub(u.end) <= rule.KeepRebuildable && after <= limit, after == m.live.Bytes():
+		case (u.ageless || h.Now().Sub(u.end) <= rule.KeepRebuildable) && after <= limit, after == m.live.Bytes():
 			if err := m.mark(false, u.checkpoints...); err != nil {
 				return 0, err
 			}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/belay-sh/belay/internal/tree"
 )
@@ -13,6 +15,7 @@ const (
 	// watchAbove is the size of tree at which a run watches from its first
 	// scan. Below it, another scan costs less than ending a watcher does.
 	watchAbove = 5000
+	beatEvery  = 250 * time.Millisecond
 )
 
 // Begin takes the checkpoint before a run, and makes this History the run's.
@@ -42,16 +45,33 @@ func (h *History) Begin(label string, reachable func(RunID) error) error {
 			if err := reachable(id); err != nil {
 				return err
 			}
-			run := Run{ID: id, Start: h.Now(), Label: label, Tree: d.head, firstStep: d.nextID}
-			if err := h.append(append(d.records(), run.record())...); err != nil {
+			run := Run{ID: id, Start: h.Now(), Label: label, Tree: d.head, firstStep: d.nextID, limits: h.Rules.Limits}
+			if err := h.append(slices.Concat(d.records(), h.rememberRaised(), [][]byte{run.record()})...); err != nil {
 				return err
 			}
-			h.run = id
+			h.run, h.stopBeat = id, h.beat(id)
 			// After an import, a crash should not cost another.
 			h.tidy()
 			return nil
 		})
 	})
+}
+
+// beat leaves signs of life until stop is called. If the process is killed,
+// they tell the run's changes from what the user does afterwards.
+func (h *History) beat(id RunID) (stop func()) {
+	h.store.Beat(int(id))
+	stopped := make(chan struct{})
+	go func() {
+		for ticks := time.Tick(beatEvery); ; h.store.Beat(int(id)) {
+			select {
+			case <-ticks:
+			case <-stopped:
+				return
+			}
+		}
+	}()
+	return sync.OnceFunc(func() { close(stopped) })
 }
 
 // Follow names the init of the run's cage, whose processes are searched for
@@ -69,7 +89,7 @@ func (h *History) Watch() error {
 			return nil
 		}
 		return h.unlessFull(func() error {
-			_, err := h.scan(new(draft), true)
+			_, err := h.scan(h.newDraft(), true)
 			return err
 		})
 	})
@@ -89,6 +109,8 @@ type Ended struct {
 func (h *History) End(status int) (ended Ended, err error) {
 	err = h.locked(func() error {
 		h.scanner.StopWatching()
+		h.store.Beat(int(h.run))
+		h.stopBeat()
 		if err := h.evenIfFull(func() error {
 			d := h.newDraft()
 			err := h.endRun(d, h.run, status, 0)
@@ -125,6 +147,12 @@ func (h *History) endRun(d *draft, id RunID, status int, flags Flags) error {
 	present, err := h.scan(d, false)
 	if err != nil {
 		return err
+	}
+	if beat, ok := h.store.LastBeat(int(id)); ok && flags&Interrupted != 0 {
+		// What is newer than the run is left for the next step.
+		if root, err := h.scanner.AsOf(beat.Add(2*beatEvery), d.head.Root); err == nil {
+			present.Root = root
+		}
 	}
 	s := h.commandStep(id)
 	s.Status, s.Flags = status, s.Flags|EndsRun|flags

@@ -73,6 +73,8 @@ const (
 	// Implicit marks the user's edits when belay came across them, as opposed
 	// to being asked to save them.
 	Implicit
+	// KeptConflicts marks an undo that left conflicts as they were.
+	KeptConflicts
 )
 
 // Counts sum up a change.
@@ -143,6 +145,8 @@ type Run struct {
 	Label string
 	// Tree is the workspace as the run found it.
 	Tree Checkpoint
+	// limits are those that were fixed when it started.
+	limits tree.Limits
 	// firstStep places the run among the steps: none before it has this number.
 	firstStep int
 }

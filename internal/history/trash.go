@@ -112,7 +112,9 @@ func (h *History) deleters(all []Step, present Checkpoint, path string) (steps [
 	if err != nil {
 		return nil, err
 	}
-	if now.Exists() && !now.IsDir() {
+	if now.Kind == tree.Omitted {
+		return nil, fmt.Errorf("%q is, or lies in, something that history leaves out now (%s); `belay show N:PATH` prints an old version", path, now.Why)
+	} else if now.Exists() && !now.IsDir() {
 		return nil, fmt.Errorf("%q exists; for an older version, find its step with `belay log -- PATH` and use `belay restore N -- PATH`", path)
 	}
 	var unsaved tree.Reason

@@ -23,6 +23,15 @@ type Selection struct {
 func (h *History) Undo(sel Selection, opts Options) (Result, error) {
 	return h.change(opts, func(d *draft) (aim, error) {
 		all := h.withDraft(d)
+		// After --keep, --force is a change of mind about the same steps, and
+		// must not reach for the run before them.
+		if last := lastStep(h.log.Steps, func(s *Step) bool { return s.Author == Agent || len(s.Reverts) > 0 }); opts.Force &&
+			sel.Step == 0 && sel.Run == 0 && last != nil && last.Kind == KindUndo && last.Is(KeptConflicts) {
+			steps := slices.DeleteFunc(slices.Clone(all), func(s Step) bool { return !slices.Contains(last.Reverts, s.ID) })
+			if len(steps) > 0 {
+				return h.reverting(all, steps, KindUndo, last.Label), nil
+			}
+		}
 		steps, what, err := h.pick(sel, all, d, opts.Paths)
 		if err != nil {
 			return aim{}, err
@@ -35,7 +44,9 @@ func (h *History) Undo(sel Selection, opts Options) (Result, error) {
 func (h *History) Redo(opts Options) (Result, error) {
 	return h.change(opts, func(d *draft) (aim, error) {
 		undone := h.log.Undone()
-		s := lastStep(h.log.Steps, func(s *Step) bool { return (s.Kind == KindUndo || s.Kind == KindRestore) && !undone[s.ID] })
+		s := lastStep(h.log.Steps, func(s *Step) bool {
+			return (s.Kind == KindUndo || s.Kind == KindRestore) && !undone[s.ID]
+		})
 		if s == nil {
 			return aim{}, errors.New("there is no undo or restore to take back")
 		}
@@ -116,8 +127,15 @@ func (h *History) pick(sel Selection, all []Step, d *draft, paths tree.Paths) (s
 	if sel.Turn {
 		what = fmt.Sprintf("turn %d of %s", latest.Turn, what)
 	}
+	changed := func(s Step) bool { return s.Counts.Any() }
 	steps = slices.DeleteFunc(stepsOf(all, run), func(s Step) bool { return undone[s.ID] || sel.Turn && s.Turn != latest.Turn })
-	if !slices.ContainsFunc(steps, func(s Step) bool { return s.Counts.Any() }) {
+	if !slices.ContainsFunc(steps, changed) {
+		// Asked for by number, a run can be taken back again, for what was kept.
+		steps = stepsOf(all, run)
+	}
+	if !slices.ContainsFunc(steps, changed) && slices.ContainsFunc(steps, func(s Step) bool { return s.Is(Overlaps) }) {
+		return nil, "", fmt.Errorf("no change is recorded for %s, but it overlapped another run, whose steps may hold its work; `belay log` marks them", what)
+	} else if !slices.ContainsFunc(steps, changed) {
 		return nil, "", fmt.Errorf("%s changed nothing that is left to take back", what)
 	}
 	return steps, what, nil

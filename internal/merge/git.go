@@ -86,6 +86,8 @@ func (m *Merger) at(s sides, rel string) (sub sides, err error) {
 // repository merges a git folder by meaning.
 func (m *Merger) repository(s sides) (tree.Entry, error) {
 	switch {
+	case m.restoring && !s.before.Exists() && s.present.IsDir():
+		return m.keep(s, "a repository; restore never removes git's objects"), nil
 	case !s.before.IsDir() && s.after.IsDir() && s.present.IsDir():
 		// The step made the repository. It goes whole or stays whole.
 		if used, err := m.differs(s.path, s.after, s.present); err != nil || used {
@@ -204,7 +206,7 @@ func (m *Merger) each(s sides, against tree.Entry, merge func(sides) (tree.Entry
 	if !dir.IsDir() || s.before.IsDir() && dir.Same(s.after) {
 		dir = s.before
 	}
-	return m.Trees.PutDir(dir, overlay(present, changed))
+	return m.Trees.PutDir(dir, tree.Overlay(present, changed))
 }
 
 // modules finds the submodules' git folders, whose names may hold slashes.

@@ -28,19 +28,22 @@ type Merger struct {
 	// Paths limits what changes.
 	Paths tree.Paths
 	// Force settles conflicts for the old side. Otherwise the present stays.
-	Force bool
+	// With Keep, it is no failure that something unsaved is in the way.
+	Force, Keep bool
 
 	// Conflicts lists the paths where later work and the old side disagree.
 	Conflicts []Note
 	// Kept lists the other paths that do not go back.
 	Kept []Note
-	// Damaged lists the paths whose old side cannot be read from the store.
-	Damaged []Note
+	// Failed lists the paths that should go back and cannot, as things stand.
+	Failed []Note
 	// Merged lists the text files that hold both old and later work.
 	Merged []string
 
 	known     Known
 	restoring bool
+	// rebuildable is the rebuildable folder that is being merged.
+	rebuildable string
 }
 
 // Known says how much the old side knows of rebuildable folders.
@@ -64,6 +67,7 @@ type manner int
 
 const (
 	strict    manner = iota // disagreement is a conflict
+	lenient                 // disagreement is noted, and blocks nothing
 	yielding                // on disagreement the present stays, without a word
 	missing                 // only bring back what is gone
 	untouched               // the present stays
@@ -106,14 +110,14 @@ func (m *Merger) merge(s sides, r rule) (tree.Entry, error) {
 	if !m.Paths.Touches(s.path) || identical(s.before, s.after) {
 		return s.present, nil
 	}
-	if s.before.Rebuildable || s.after.Rebuildable || s.present.Rebuildable {
+	if s.before.Rebuildable || !s.before.IsDir() && (s.after.Rebuildable || s.present.Rebuildable) {
 		switch {
 		case m.known == Evicted && (s.before.Rebuildable || s.after.Rebuildable):
 			return m.keep(s, "a rebuildable folder that history no longer holds"), nil
 		case m.known == Stale && s.present.Exists():
 			return m.keep(s, "a rebuildable folder, saved only at the start and end of a run"), nil
 		case r == nil:
-			r = always(yielding)
+			r, m.rebuildable = always(lenient), s.path
 		}
 	}
 	how := strict
@@ -141,12 +145,22 @@ func (m *Merger) keep(s sides, reason string) tree.Entry {
 	return s.present
 }
 
+func (m *Merger) fail(s sides, reason string) tree.Entry {
+	m.Failed = append(m.Failed, Note{s.path, reason})
+	return s.present
+}
+
 // Tidy sorts the lists, and leaves one note for a path that several steps share.
 func (m *Merger) Tidy() {
-	for _, notes := range []*[]Note{&m.Conflicts, &m.Kept, &m.Damaged} {
+	for _, notes := range []*[]Note{&m.Conflicts, &m.Kept, &m.Failed} {
 		slices.SortStableFunc(*notes, func(a, b Note) int { return strings.Compare(a.Path, b.Path) })
 		*notes = slices.CompactFunc(*notes, func(a, b Note) bool { return a.Path == b.Path })
 	}
+	// What could not be forced is a failure, and no longer a conflict.
+	m.Conflicts = slices.DeleteFunc(m.Conflicts, func(c Note) bool {
+		_, failed := slices.BinarySearchFunc(m.Failed, c.Path, func(n Note, path string) int { return strings.Compare(n.Path, path) })
+		return failed
+	})
 	slices.Sort(m.Merged)
 	m.Merged = slices.Compact(m.Merged)
 }
@@ -160,6 +174,9 @@ func (m *Merger) omitted(s sides, r rule, how manner) (tree.Entry, error) {
 	case s.before.Kind == tree.Omitted:
 		return m.keep(s, "not saved then: "+s.before.Why.String()), nil
 	case s.present.Kind == tree.Omitted:
+		if why := s.present.Why; s.before.Exists() && how == strict && !m.Keep && why != tree.Excluded && why != tree.LargeRebuildable {
+			return m.fail(s, "what is there now is not saved: "+why.String()+"; move it away"), nil
+		}
 		return m.keep(s, "not saved: "+s.present.Why.String()), nil
 	case !s.present.Exists():
 		s.after = tree.Entry{}
@@ -172,12 +189,19 @@ func (m *Merger) omitted(s sides, r rule, how manner) (tree.Entry, error) {
 	return m.conflict(s, how, "what the step left here was not saved: "+s.after.Why.String())
 }
 
+// argues reports a manner in which disagreement is told, and can be forced.
+func (how manner) argues() bool { return how == strict || how == config || how == lenient }
+
 func (m *Merger) conflict(s sides, how manner, reason string) (tree.Entry, error) {
-	if how != strict && how != config {
+	switch {
+	case !how.argues():
 		return s.present, nil
+	case how != lenient:
+		m.Conflicts = append(m.Conflicts, Note{s.path, reason})
+	case !m.Force:
+		m.keep(sides{path: m.rebuildable}, "files in it that were changed again since; --force takes those back too")
 	}
-	m.Conflicts = append(m.Conflicts, Note{s.path, reason})
-	if !m.Force || !m.Paths.Covers(s.path) {
+	if !m.Force {
 		return s.present, nil
 	}
 	s.after = s.present
@@ -189,6 +213,8 @@ func (m *Merger) folder(s sides, r rule, how manner) (tree.Entry, error) {
 	isLeaf := func(e tree.Entry) bool { return e.Exists() && !e.IsDir() }
 	covered := m.Paths.Covers(s.path)
 	switch {
+	case isLeaf(s.present) && s.before.IsDir() && !covered:
+		return m.fail(s, "it is no longer a folder; name this path itself, or move it away"), nil
 	case how == missing && s.present.Exists() && !s.present.IsDir():
 		return s.present, nil
 	case !s.before.Exists() && s.present.IsDir() != s.after.IsDir():
@@ -196,7 +222,9 @@ func (m *Merger) folder(s sides, r rule, how manner) (tree.Entry, error) {
 		return s.present, nil
 	case isLeaf(s.present) && s.present.Same(s.before):
 		return s.present, nil
-	case isLeaf(s.present) && (!s.present.Same(s.after) || !covered), s.present.IsDir() && isLeaf(s.before) && !s.after.IsDir():
+	case !covered && (isLeaf(s.present) || isLeaf(s.before) && !s.after.IsDir()):
+		return s.present, nil
+	case isLeaf(s.present) && !s.present.Same(s.after), s.present.IsDir() && isLeaf(s.before) && !s.after.IsDir():
 		return m.conflict(s, how, "replaced since by another kind of file")
 	}
 	entries, err := m.children(s, r)
@@ -209,10 +237,15 @@ func (m *Merger) folder(s sides, r rule, how manner) (tree.Entry, error) {
 	case !s.before.IsDir() && empty && covered && (how != missing || !s.present.Exists()):
 		return s.before, nil
 	case isLeaf(s.before) && s.present.IsDir() && !empty && covered && how != missing:
-		if m.Force || how != strict {
-			return m.conflict(s, how, "a file then, and now a folder with later work in it")
+		const reason = "a file then, and now a folder with later work in it"
+		switch {
+		case identical(s.after, s.present) && how.argues():
+			m.fail(s, "a file then, and now a folder that holds something unsaved; move it away")
+		case m.Force || how != strict:
+			return m.conflict(s, how, reason)
+		default:
+			m.Conflicts = append(m.Conflicts, Note{s.path, reason})
 		}
-		m.Conflicts = append(m.Conflicts, Note{s.path, "a file then, and now a folder with later work in it"})
 	case !s.present.IsDir():
 		if !s.before.IsDir() || empty && (s.after.IsDir() || !covered) {
 			return s.present, nil
@@ -243,7 +276,7 @@ func (m *Merger) children(s sides, r rule) ([]tree.Entry, error) {
 		e, err := m.merge(sides{tree.Join(s.path, p.Name), p.From, p.To, now}, r)
 		if store.IsDamage(err) {
 			// One unreadable folder must not keep the rest from coming back.
-			m.Damaged = append(m.Damaged, Note{tree.Join(s.path, p.Name), err.Error()})
+			m.Failed = append(m.Failed, Note{tree.Join(s.path, p.Name), err.Error()})
 			continue
 		} else if err != nil {
 			return nil, err
@@ -251,14 +284,7 @@ func (m *Merger) children(s sides, r rule) ([]tree.Entry, error) {
 		e.Name = p.Name
 		changed = append(changed, e)
 	}
-	return overlay(present, changed), nil
-}
-
-// overlay returns the entries of both sorted lists; top wins where they meet.
-func overlay(base, top []tree.Entry) []tree.Entry {
-	all := slices.Concat(top, base)
-	slices.SortStableFunc(all, func(a, b tree.Entry) int { return strings.Compare(a.Name, b.Name) })
-	return slices.CompactFunc(all, func(a, b tree.Entry) bool { return a.Name == b.Name })
+	return tree.Overlay(present, changed), nil
 }
 
 // leaf merges a path that is a folder on no side.
@@ -287,7 +313,7 @@ func (m *Merger) leaf(s sides, how manner) (tree.Entry, error) {
 	case s.before.SameContent(s.after) || s.present.SameContent(s.before):
 	case s.present.SameContent(s.after):
 		result = s.before
-	case how != strict && how != config:
+	case !how.argues():
 		return s.present, nil
 	default:
 		var reason string

@@ -46,16 +46,34 @@ func (w *Workspace) config() (history.Config, error) {
 	p := &w.Policy
 	config := history.Config{
 		State: w.Env.StateDir, Workspace: w.Path, SharedGit: sharedGit(w.Path),
-		Rules:     tree.Rules{MaxFileSize: p.MaxFileSize, MaxRebuildableSize: p.MaxRebuildableSize},
+		Rules:     tree.Rules{Limits: tree.Limits{MaxFileSize: p.MaxFileSize, MaxRebuildableSize: p.MaxRebuildableSize}},
 		Retention: history.Retention{Keep: p.Keep, KeepRebuildable: p.KeepRebuildable, MaxSize: p.MaxStoreSize},
 		Pause:     func(live []history.RunID) (func(), error) { return pauseAll(live, w.pauseOther) },
 		Notify:    w.Notify, Waiting: w.Waiting, Progress: w.Progress,
 	}
 	var err error
+	if p.ProjectFile != "" {
+		user, err := policy.LoadUser(w.Env, w.Path)
+		if err != nil {
+			return config, err
+		}
+		config.Raised = history.Retention{
+			Keep: above(p.Keep, user.Keep), KeepRebuildable: above(p.KeepRebuildable, user.KeepRebuildable),
+			MaxSize: above(p.MaxStoreSize, user.MaxStoreSize),
+		}
+	}
 	if len(p.Exclude) > 0 {
 		config.Rules.Exclude, err = ignore.Compile(p.Exclude)
 	}
 	return config, err
+}
+
+// above returns value if it is above base, and otherwise 0.
+func above[T ~int64](value, base T) T {
+	if value > base {
+		return value
+	}
+	return 0
 }
 
 // Open opens the workspace's history in this process.

@@ -1,9 +1,11 @@
 package store
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -67,4 +69,20 @@ func (s *Store) Hold(id int) error {
 func (s *Store) Held(id int) bool {
 	lock, err := s.lockByte(unix.F_OFD_GETLK, unix.F_WRLCK, int64(id))
 	return err != nil || lock.Type != unix.F_UNLCK
+}
+
+// The lock file's content is a ring of signs of life: an id and a time each.
+const beatSlots, beatSize = 256, 16
+
+// Beat notes that the holder of id is alive now. It promises no durability.
+func (s *Store) Beat(id int) {
+	beat := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, uint64(id)), uint64(time.Now().UnixNano()))
+	_, _ = s.lock.WriteAt(beat, int64(id%beatSlots*beatSize))
+}
+
+// LastBeat returns the time of id's last Beat, if that is known.
+func (s *Store) LastBeat(id int) (_ time.Time, ok bool) {
+	beat := make([]byte, beatSize)
+	_, err := s.lock.ReadAt(beat, int64(id%beatSlots*beatSize))
+	return time.Unix(0, int64(binary.LittleEndian.Uint64(beat[8:]))), err == nil && binary.LittleEndian.Uint64(beat) == uint64(id)
 }

@@ -42,7 +42,7 @@ type Outcome struct {
 	Problems []Problem
 	// Unlinked lists the files that had hard links and came back as copies.
 	Unlinked []string
-	// Approximate is set if some owner or time could not be given.
+	// Approximate is set if some owner, attribute or time could not be given.
 	Approximate bool
 }
 
@@ -321,9 +321,16 @@ func renameNew(from, to place) error {
 	return err
 }
 
-// setAccess gives the file at fd, whose status is st, the owner and mode of e.
+// setAccess gives the file at fd, whose status is st, the owner, mode and
+// attributes of e.
 func (a *applier) setAccess(fd int, st *status, e Entry) error {
-	perm := e.Perm
+	perm, touched := e.Perm, false
+	if e.Kind == File || e.Kind == Dir {
+		var err error
+		if touched, err = writeAttrs(fd, st, e.Attrs); err != nil {
+			a.approximate.Store(true)
+		}
+	}
 	if st.uid != e.UID || st.gid != e.GID {
 		// An ordinary user cannot give a file away, and must not be left
 		// owning a setuid program that was someone else's.
@@ -336,7 +343,7 @@ func (a *applier) setAccess(fd int, st *status, e Entry) error {
 				perm &^= unix.S_ISUID
 			}
 		}
-	} else if st.perm == perm {
+	} else if st.perm == perm && !touched {
 		return nil
 	}
 	if e.Kind == Symlink {

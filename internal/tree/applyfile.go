@@ -168,7 +168,7 @@ func (a *applier) createFile(at place, s step) error {
 		offset += int64(len(data))
 		// Runs of zeros become holes, so a sparse file takes no more room
 		// than it did.
-		if hole = len(data) >= 4096 && data[0] == 0 && bytes.Count(data, []byte{0}) == len(data); hole {
+		if hole = len(data) >= 4096 && isZeros(data); hole {
 			return nil
 		}
 		return writeAt(fd, data, start)

@@ -42,8 +42,11 @@ func putContent(put putter, r io.Reader, limit int64) (ref Ref, size int64, err 
 	}
 	c := chunkers.Get().(*chunker.Chunker)
 	defer chunkers.Put(c)
-	c.ResetWithBoundaries(io.LimitReader(r, limit), chunkPolynomial, minChunk, maxChunk)
-	c.SetAverageBits(chunkBits)
+	restart := func() {
+		c.ResetWithBoundaries(io.LimitReader(r, limit-size), chunkPolynomial, minChunk, maxChunk)
+		c.SetAverageBits(chunkBits)
+	}
+	restart()
 	var chunks []store.Hash
 	for {
 		chunk, err := c.Next(*buf)
@@ -57,12 +60,23 @@ func putContent(put putter, r io.Reader, limit int64) (ref Ref, size int64, err 
 			return Ref{}, 0, err
 		}
 		chunks, size = append(chunks, h), size+int64(len(chunk.Data))
+		// Zeros are cut into equal chunks, so a hole need not be read.
+		if file, ok := r.(*handle); ok && len(chunk.Data) == minChunk && isZeros(chunk.Data) {
+			if n := file.skipHole(size, limit, minChunk); n > 0 {
+				chunks, size = append(chunks, slices.Repeat([]store.Hash{h}, int(n))...), size+n*minChunk
+				restart()
+			}
+		}
 	}
 	if len(chunks) == 0 { // the file was emptied meanwhile
 		return putContent(put, r, 0)
 	}
 	ref, err = putLeaves(put, chunks)
 	return ref, size, err
+}
+
+func isZeros(data []byte) bool {
+	return len(data) > 0 && data[0] == 0 && bytes.Equal(data[1:], data[:len(data)-1])
 }
 
 // PutFile returns a file like e that holds data.
@@ -77,13 +91,16 @@ func (t *Trees) PutFile(e Entry, data []byte) (_ Entry, err error) {
 func (t *Trees) chunks(file Entry, visit func([]byte) error) error {
 	buf := chunkBuffers.Get().(*[]byte)
 	defer chunkBuffers.Put(buf)
+	var last *store.Hash
 	return t.leaves(file.Ref, func(h store.Hash) error {
-		data, err := t.store.Get(h, *buf)
-		if err != nil {
-			return err
+		if last == nil || *last != h {
+			data, err := t.store.Get(h, *buf)
+			if err != nil {
+				return err
+			}
+			*buf, last = data, &h
 		}
-		*buf = data
-		return visit(data)
+		return visit(*buf)
 	})
 }
 

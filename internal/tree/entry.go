@@ -53,14 +53,14 @@ func (r Reason) String() string {
 	case Special:
 		return "a socket or device"
 	case TooDeep:
-		return "more than 2,000 folders deep"
+		return "too many folders deep"
 	case NoSpace:
 		return "no room on the disk"
 	}
 	return "left out"
 }
 
-// maxDepth bounds the descriptors that a walk holds.
+// maxDepth bounds the descriptors that a walk holds; see also depthLimit.
 const maxDepth = 2000
 
 // SharedGit is the name, in a root folder, of the entry that holds the git
@@ -81,7 +81,10 @@ const maxRefDepth = 16
 type Entry struct {
 	Name string
 	// Target is what a Symlink points to, or where SharedGit lies.
-	Target  string
+	Target string
+	// Attrs holds the extended attributes and ACLs of a File or Dir: names and
+	// values in turn, each with its length.
+	Attrs   string
 	Size    int64 // of a File
 	ModTime int64 // nanoseconds since 1970
 	// Link is the same non-zero number for files that are hard links of
@@ -108,9 +111,9 @@ func (e Entry) SameContent(o Entry) bool {
 	return e.Kind == o.Kind && e.Ref == o.Ref && e.Target == o.Target
 }
 
-// SameAccess reports whether mode, owner and group agree.
+// SameAccess reports whether mode, owner, group and attributes agree.
 func (e Entry) SameAccess(o Entry) bool {
-	return e.Perm == o.Perm && e.UID == o.UID && e.GID == o.GID
+	return e.Perm == o.Perm && e.UID == o.UID && e.GID == o.GID && e.Attrs == o.Attrs
 }
 
 // Same reports whether the entries agree in all that counts as an edit, which
@@ -122,9 +125,9 @@ func (e Entry) Same(o Entry) bool {
 	return e.SameContent(o) && e.SameAccess(o)
 }
 
-// WithAccess returns e with the mode, owner and group of o.
+// WithAccess returns e with the mode, owner, group and attributes of o.
 func (e Entry) WithAccess(o Entry) Entry {
-	e.Perm, e.UID, e.GID = o.Perm, o.UID, o.GID
+	e.Perm, e.UID, e.GID, e.Attrs = o.Perm, o.UID, o.GID, o.Attrs
 	return e
 }
 
@@ -138,7 +141,7 @@ func AppendEntry(b []byte, e *Entry) []byte {
 		return append(b, byte(e.Why))
 	}
 	b = wire.AppendUint(wire.AppendUint(wire.AppendUint(b, uint64(e.Perm)), uint64(e.UID)), uint64(e.GID))
-	b = wire.AppendInt(b, e.ModTime)
+	b = wire.AppendInt(wire.AppendString(b, e.Attrs), e.ModTime)
 	switch e.Kind {
 	case File:
 		b = appendRef(wire.AppendUint(wire.AppendUint(b, uint64(e.Size)), e.Link), e.Ref)
@@ -167,7 +170,7 @@ func ReadEntry(r *wire.Reader) Entry {
 		return e
 	}
 	e.Perm, e.UID, e.GID = uint16(r.UintMax(0o7777)), uint32(r.UintMax(math.MaxUint32)), uint32(r.UintMax(math.MaxUint32))
-	e.ModTime = r.Int()
+	e.Attrs, e.ModTime = r.Text(), r.Int()
 	switch e.Kind {
 	case File:
 		e.Size, e.Link, e.Ref = int64(r.UintMax(math.MaxInt64)), r.Uint(), readRef(r)

@@ -155,3 +155,19 @@ func (f *folder) path() string {
 	}
 	return Join(f.parent.path(), f.name)
 }
+
+// lookup returns the node at a path beneath n, or nil.
+func (n *node) lookup(path string) *node {
+	for name := range strings.SplitSeq(path, "/") {
+		if n == nil || n.dir == nil {
+			return nil
+		}
+		n = n.dir.child(name)
+	}
+	return n
+}
+
+// allAfter reports whether n, and all beneath it, last changed after a time.
+func (n *node) allAfter(time int64) bool {
+	return n.ctime > time && (n.dir == nil || !slices.ContainsFunc(n.dir.children, func(child node) bool { return !child.allAfter(time) }))
+}

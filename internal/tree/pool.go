@@ -24,9 +24,11 @@ type pool struct {
 	idle atomic.Int32
 }
 
+func workers() int { return min(runtime.GOMAXPROCS(0), 12) }
+
 func newPool() *pool {
 	p := new(pool)
-	p.idle.Store(int32(min(runtime.GOMAXPROCS(0), 12)) - 1)
+	p.idle.Store(int32(workers()) - 1)
 	return p
 }
 

@@ -36,12 +36,18 @@ func (p *pass) isRebuildable(sc *scope, h *handle, n *node) bool {
 	if p.scanned {
 		return p.rebuildable[path] || isRebuildableName(n.Name) && p.ignored(sc.folder, n.Name)
 	}
-	if !isRebuildableName(n.Name) && !bytes.HasPrefix(readSmall(place{h.fd, cacheTag}), []byte(cacheTagSignature)) {
+	named := isRebuildableName(n.Name)
+	if !named && !bytes.HasPrefix(readSmall(place{h.fd, cacheTag}), []byte(cacheTagSignature)) {
 		return false
 	}
 	// Virtual environments and caches often ignore themselves, with "*".
 	selfIgnored, _ := ignore.Parse(readSmall(place{h.fd, ".gitignore"})).Match("any name", false)
 	if !selfIgnored && !p.ignored(sc.folder, n.Name) {
+		return false
+	}
+	// An earlier run may have written those files. So a folder that history
+	// holds as an ordinary one takes more than a tag, and is never left out.
+	if was, _ := p.trees.Lookup(p.previous, path); was.IsDir() && !was.Rebuildable && (!named || !p.newRebuildable(h.fd).fits()) {
 		return false
 	}
 	p.mu.Lock()
@@ -89,12 +95,14 @@ type rebuildable struct {
 	tooLarge atomic.Bool
 }
 
-func newRebuildable(fd int, limit int64) *rebuildable {
-	r := new(rebuildable)
+func (p *pass) newRebuildable(fd int) *rebuildable {
+	r, limit := new(rebuildable), p.maxRebuildable
 	r.fits = sync.OnceValue(func() bool {
 		var size int64
 		r.tooLarge.Store(limit > 0 && !walkDisk(place{fd, "."}, "", 0, func(_ string, st *status) bool {
-			size += st.size
+			if !p.tooLarge(st) {
+				size += st.size
+			}
 			return size <= limit
 		}))
 		return !r.tooLarge.Load()

@@ -24,6 +24,10 @@ type pass struct {
 	// unmapped holds files that were seen open and not mapped.
 	unmapped map[string]bool
 
+	tolerant                bool
+	previous                Entry
+	maxFile, maxRebuildable int64
+
 	largest  int64 // under a budget, the largest file to save
 	budget   atomic.Int64
 	read     atomic.Int64
@@ -36,8 +40,16 @@ type pass struct {
 	newLinks map[uint64]bool
 }
 
+func raise(limit, atLeast int64) int64 {
+	if limit == 0 {
+		return 0
+	}
+	return max(limit, atLeast)
+}
+
 func newPass(s *Scanner, opts Options) *pass {
-	p := &pass{Scanner: s, pool: newPool(), progress: opts.Progress, quick: opts.Quick}
+	p := &pass{Scanner: s, pool: newPool(), progress: opts.Progress, quick: opts.Quick, tolerant: opts.Tolerant, previous: opts.Previous}
+	p.maxFile, p.maxRebuildable = raise(s.rules.MaxFileSize, opts.AtLeast.MaxFileSize), raise(s.rules.MaxRebuildableSize, opts.AtLeast.MaxRebuildableSize)
 	if opts.Budget > 0 {
 		p.largest = opts.Budget/4 + 1
 		p.budget.Store(opts.Budget)
@@ -51,7 +63,7 @@ type scope struct {
 	path     string
 	depth    int
 	dev      uint64
-	local    bool
+	fs       fileSystem
 	inGit    bool
 	thorough bool
 	within   *rebuildable
@@ -72,7 +84,10 @@ func (p *pass) fail(path string, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.err == nil {
-		p.err = fmt.Errorf("save %q: %w", filepath.Join(p.path, path), err)
+		if path = filepath.Join(p.path, path); len(path) > 300 {
+			path = path[:200] + "…" + path[len(path)-100:]
+		}
+		p.err = fmt.Errorf("save %q: %w", path, err)
 	}
 	p.failed.Store(true)
 }
@@ -111,17 +126,20 @@ func (p *pass) update(sc *scope, at place, n *node, m mark, st *status, err erro
 		}
 		switch {
 		case err == nil:
-			return
-		case isDenied(err) && !errors.As(err, new(storeError)):
-			p.omit(n, Unreadable)
-			return
-		case !isRace(err) || errors.As(err, new(storeError)) || attempt == 100:
+		case errors.As(err, new(storeError)):
 			p.fail(sc.pathOf(n), err)
-			return
+		case isRace(err) && attempt < 100:
+			time.Sleep(time.Duration(attempt) * 100 * time.Microsecond)
+			m |= markReplaced
+			*st, err = at.stat()
+			continue
+		case isDenied(err) || p.tolerant:
+			p.omit(n, Unreadable)
+			n.restless = !isDenied(err)
+		default:
+			p.fail(sc.pathOf(n), fmt.Errorf("%w; mend that, or leave it out with exclude in the policy", explain(err)))
 		}
-		time.Sleep(time.Duration(attempt) * 100 * time.Microsecond)
-		m |= markReplaced
-		*st, err = at.stat()
+		return
 	}
 }
 
@@ -173,12 +191,12 @@ func (p *pass) save(sc *scope, at place, n *node, m mark, st *status) (err error
 	case Omitted:
 		e = Entry{Kind: Omitted, Why: Special}
 	}
-	p.replace(n, node{Entry: e})
+	p.replace(n, node{Entry: e, ctime: st.ctime})
 	return nil
 }
 
 func (p *pass) saveDir(sc *scope, at place, n *node, m mark, st *status) error {
-	if sc.depth > maxDepth {
+	if sc.depth > depthLimit() {
 		p.omit(n, TooDeep)
 		return nil
 	}
@@ -188,15 +206,16 @@ func (p *pass) saveDir(sc *scope, at place, n *node, m mark, st *status) error {
 		return err
 	}
 	defer h.close()
+	e := h.describe(n.Name)
 	inner := &scope{
-		folder: n.dir, path: sc.pathOf(n), depth: sc.depth + 1, dev: h.dev, local: sc.local,
+		folder: n.dir, path: sc.pathOf(n), depth: sc.depth + 1, dev: h.dev, fs: sc.fs,
 		inGit: sc.inGit || isGitName(n.Name), within: sc.within,
 		thorough: sc.thorough || m&markReplaced != 0 || n.dir == nil || n.ino != h.ino ||
 			// Another mode or owner changes what can be read beneath it.
-			!n.SameAccess(h.entry("")),
+			!n.SameAccess(e),
 	}
 	if sc.folder == nil || h.dev != sc.dev {
-		inner.local = h.isLocal()
+		inner.fs = h.fileSystem()
 	}
 	rebuildable := sc.folder != nil && !inner.inGit && sc.within == nil && p.isRebuildable(sc, &h, n)
 	if rebuildable && p.quick {
@@ -208,17 +227,16 @@ func (p *pass) saveDir(sc *scope, at place, n *node, m mark, st *status) error {
 		return nil
 	}
 	if rebuildable {
-		inner.within = newRebuildable(h.fd, p.rules.MaxRebuildableSize)
+		inner.within = p.newRebuildable(h.fd)
 	}
 	// Adding, removing or renaming an entry changes a folder's ctime, so while
 	// that stands its names are known.
-	known := inner.local && !p.doubt && n.dir != nil && !n.unsettled && n.ino == h.ino && n.ctime == h.ctime && m&markReplaced == 0
+	known := inner.fs != remote && !p.doubt && n.dir != nil && !n.unsettled && n.ino == h.ino && n.ctime == h.ctime && m&markReplaced == 0
 	inner.changed.Store(p.doubt || n.dir == nil)
 	if inner.folder == nil {
 		inner.folder = &folder{parent: sc.folder, name: n.Name}
 		p.replace(n, node{Entry: Entry{Kind: Dir}, dir: inner.folder})
 	}
-	e := h.entry(n.Name)
 	e.Ref, e.Rebuildable = n.Ref, rebuildable
 	if n.Name == SharedGit {
 		e.Target = at.name
@@ -249,7 +267,7 @@ func (p *pass) saveEntries(sc *scope, h *handle, e *Entry, listed, known bool) (
 	if listed {
 		// The watch comes before the listing, so nothing falls between them.
 		if p.watcher != nil {
-			p.watcher.add(f, h.fd, sc.local && sc.within == nil)
+			p.watcher.add(f, h.fd, sc.fs != remote && sc.within == nil)
 		}
 		if names, err = p.list(h, known); err != nil {
 			return err

@@ -169,3 +169,23 @@ func value[T any](v T, err error) T {
 	}
 	return v
 }
+
+func TestHolesHashAsZerosDo(t *testing.T) {
+	r := newRig(t, Rules{})
+	for i, pieces := range [][]int64{{}, {0}, {3<<20 + 17}, {100, 1 << 20, 1<<20 + 40_000, 5<<20 - 2000}} {
+		content := make([]byte, 5<<20+i)
+		f, err := os.Create(r.at("sparse"))
+		must(t, err)
+		must(t, f.Truncate(int64(len(content))))
+		for _, at := range pieces {
+			_, err := f.WriteAt([]byte(disktest.Noise(int(at), 2000)), at)
+			must(t, err)
+			copy(content[at:], disktest.Noise(int(at), 2000))
+		}
+		must(t, f.Close())
+		saved := value(r.trees.Lookup(r.scan(Options{}).Root, "sparse"))
+		if want := value(r.trees.PutFile(Entry{}, content)); saved.Ref != want.Ref || saved.Size != want.Size {
+			t.Errorf("with data at %v: got %+v, want %+v", pieces, saved, want)
+		}
+	}
+}

@@ -8,8 +8,10 @@ import (
 // no mapping seen, is not read again at every step.
 const largeOpenFile = 8 << 20
 
+func (p *pass) tooLarge(st *status) bool { return p.maxFile > 0 && st.size > p.maxFile }
+
 func (p *pass) saveFile(sc *scope, at place, n *node, m mark, st *status) error {
-	if limit := p.rules.MaxFileSize; limit > 0 && st.size > limit {
+	if p.tooLarge(st) {
 		p.omit(n, TooLarge)
 		// It can shrink through another link, with no event for this name.
 		n.restless = st.linked
@@ -23,10 +25,9 @@ func (p *pass) saveFile(sc *scope, at place, n *node, m mark, st *status) error 
 		p.newLinks[st.ino] = true
 		p.mu.Unlock()
 	}
-	if m&^markLook == 0 && n.matches(st) && (!p.doubt || p.trees.holds(n.Ref)) {
-		ref := n.Ref
-		n.Entry, n.restless = st.entry(n.Name), n.restless || st.linked
-		n.Ref = ref
+	blind := sc.fs == inMemory && (sc.thorough || sc.folder.watch == 0)
+	if m&^markLook == 0 && !blind && n.matches(st) && (!p.doubt || p.trees.holds(n.Ref)) {
+		n.restless = n.restless || st.linked
 		return nil
 	}
 	if sc.within != nil && !sc.within.fits() {
@@ -58,11 +59,11 @@ func (p *pass) readFile(sc *scope, at place, n *node, st *status) (steady bool, 
 		return false, err
 	}
 	defer h.close()
-	if limit := p.rules.MaxFileSize; limit > 0 && h.size > limit {
+	if p.tooLarge(&h.status) {
 		return false, errChanged
 	}
-	written := sc.local && h.hasWriter()
-	fresh := node{Entry: h.entry(n.Name), ino: h.ino, ctime: h.ctime, restless: written || h.linked}
+	written := sc.fs != remote && h.hasWriter()
+	fresh := node{Entry: h.describe(n.Name), ino: h.ino, ctime: h.ctime, restless: written || h.linked}
 	fresh.unsettled = withinTick(h.ctime, began) || written && (h.size <= largeOpenFile || !p.unmapped[sc.pathOf(n)])
 	if fresh.Ref, fresh.Size, err = putContent(p.put, &h, h.size); err != nil {
 		return false, err

@@ -9,7 +9,11 @@ import (
 // Rules say what a Scanner leaves out. They are fixed for its life.
 type Rules struct {
 	Exclude *ignore.List
-	// A limit of 0 is none.
+	Limits
+}
+
+// Limits are sizes above which things are left out. A limit of 0 is none.
+type Limits struct {
 	MaxFileSize, MaxRebuildableSize int64
 }
 
@@ -66,7 +70,14 @@ type Options struct {
 	Quick bool
 	// Budget, if not 0, is about how much new content may be stored. Files
 	// that do not fit, the large ones first, are omitted.
-	Budget   int64
+	Budget int64
+	// Tolerant omits a path that cannot be read, whatever the cause, where
+	// otherwise the scan would fail.
+	Tolerant bool
+	// AtLeast raises the limits of the rules.
+	AtLeast Limits
+	// Previous is the last tree that was recorded, by this process or another.
+	Previous Entry
 	Progress *Progress
 }
 
@@ -116,8 +127,14 @@ func (s *Scanner) Scan(opts Options) (Result, error) {
 		s.unsaved += int64(s.Size()) * 64
 	}
 	s.deferred = p.quick && (s.deferred || p.deferred.Load())
-	stale := p.quick && (s.deferred || s.root.dir != nil && s.root.dir.rebuildable > 0)
-	return Result{Root: s.root.Entry, Stale: stale, Busy: p.busy}, nil
+	result := Result{Root: s.root.Entry, Busy: p.busy}
+	if result.Stale = p.quick && (s.deferred || s.root.dir != nil && s.root.dir.rebuildable > 0); result.Stale {
+		// If the previous tree is damaged, this scanner's own view has to do.
+		if root, err := s.withRebuildableOf(opts.Previous); err == nil {
+			result.Root = root
+		}
+	}
+	return result, nil
 }
 
 // markOtherLinks flags the other names of files that have just gained a hard
@@ -184,6 +201,7 @@ func (s *Scanner) Follow(pid int) {
 // one, so that goes on in the background.
 func (s *Scanner) StopWatching() {
 	if s.watcher != nil {
+		s.watcher.markFolders() // what it has seen still counts for the next scan
 		go s.watcher.close()
 		s.watcher = nil
 	}

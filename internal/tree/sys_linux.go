@@ -124,12 +124,22 @@ func isRace(err error) bool {
 	return false
 }
 
+// explain puts into words the one error whose name does not.
+func explain(err error) error {
+	if errors.Is(err, unix.EAGAIN) {
+		return errors.New("a process holds a lease on it")
+	}
+	return err
+}
+
 // A handle is an open file or folder.
 type handle struct {
 	fd int
 	status
 	// lent is the permission that was added in order to use it.
 	lent uint16
+	// borrowed holds the attributes of a file, read while it was lent.
+	borrowed *string
 }
 
 // linkedLoans keeps a loan under one name of a file from showing under another.
@@ -187,9 +197,21 @@ func (p place) borrow(kind Kind, need uint16, flags int) (h handle, err error) {
 		h.giveBack(pin)
 	} else if kind == File {
 		// A descriptor keeps its access, so a file's loan can end at once.
+		h.borrowed = new(readAttrs(h.fd))
 		h.giveBack(pin)
 	}
 	return h, err
+}
+
+// describe returns all of an open file's entry but its content.
+func (h *handle) describe(name string) Entry {
+	e := h.entry(name)
+	if h.borrowed != nil {
+		e.Attrs = *h.borrowed
+	} else {
+		e.Attrs = readAttrs(h.fd)
+	}
+	return e
 }
 
 // giveBack ends a loan, unless someone has set another mode meanwhile.
@@ -249,18 +271,59 @@ func (h *handle) hasWriter() bool {
 	return errors.Is(err, unix.EAGAIN)
 }
 
-// isLocal reports whether every change to this file system goes through this
-// kernel, which events and leases depend on.
-func (h *handle) isLocal() bool {
+// A fileSystem is how far a file system's word can be taken.
+type fileSystem uint8
+
+const (
+	// remote can change without this kernel knowing: no events, and no leases.
+	remote fileSystem = iota
+	local
+	// inMemory is tmpfs, where a write through a mapping may change no time.
+	inMemory
+)
+
+func (h *handle) fileSystem() fileSystem {
 	const zfs, bcachefs, ntfs3 = 0x2fc12fc1, 0xca451a4e, 0x7366746e
 	var st unix.Statfs_t
 	if unix.Fstatfs(h.fd, &st) != nil {
-		return false
+		return remote
 	}
 	switch uint32(st.Type) {
-	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC, unix.F2FS_SUPER_MAGIC,
-		unix.OVERLAYFS_SUPER_MAGIC, unix.ECRYPTFS_SUPER_MAGIC, unix.MSDOS_SUPER_MAGIC, unix.EXFAT_SUPER_MAGIC, zfs, bcachefs, ntfs3:
-		return true
+	case unix.TMPFS_MAGIC:
+		return inMemory
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, unix.OVERLAYFS_SUPER_MAGIC,
+		unix.ECRYPTFS_SUPER_MAGIC, unix.MSDOS_SUPER_MAGIC, unix.EXFAT_SUPER_MAGIC, zfs, bcachefs, ntfs3:
+		return local
 	}
-	return false
+	return remote
 }
+
+// skipHole moves to the end of the hole at offset, in whole units and no
+// further than limit. It returns 0, and does not move, if there is none.
+func (h *handle) skipHole(offset, limit, unit int64) (units int64) {
+	at, err := unix.Seek(h.fd, 0, io.SeekCurrent)
+	if err != nil {
+		return 0
+	}
+	data, err := unix.Seek(h.fd, offset, unix.SEEK_DATA)
+	if errors.Is(err, unix.ENXIO) {
+		data, err = unix.Seek(h.fd, 0, io.SeekEnd)
+	}
+	if units = max(min(data, limit)-offset, 0) / unit; err != nil || offset+units*unit <= at {
+		units = 0
+	} else {
+		at = offset + units*unit
+	}
+	_, _ = unix.Seek(h.fd, at, io.SeekStart)
+	return units
+}
+
+// depthLimit is how deep a walk may go, each of its goroutines holding a
+// descriptor for every level, before it would run out of them.
+var depthLimit = sync.OnceValue(func() int {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
+		return maxDepth
+	}
+	return int(min(max(limit.Cur/uint64(workers()+1), 32), maxDepth))
+})

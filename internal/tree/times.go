@@ -50,29 +50,3 @@ func (a *applier) survey() {
 	slices.Sort(a.times.recorded)
 	a.times.now = time.Now().UnixNano()
 }
-
-// WithTimes returns the tree at root with the times that the same entries have
-// in the tree at from.
-func (t *Trees) WithTimes(root, from Entry) (Entry, error) {
-	if root.Kind == Omitted || !root.Same(from) {
-		return root, nil
-	}
-	root.ModTime = from.ModTime
-	if !root.IsDir() || root.Ref == from.Ref {
-		return root, nil
-	}
-	pairs, err := t.Pairs(root, from)
-	if err != nil {
-		return root, err
-	}
-	entries, err := t.List(root)
-	for _, p := range pairs {
-		if i, ok := slices.BinarySearchFunc(entries, p.Name, byName); ok && err == nil {
-			entries[i], err = t.WithTimes(p.From, p.To)
-		}
-	}
-	if err != nil {
-		return root, err
-	}
-	return t.PutDir(root, entries)
-}
