@@ -41,7 +41,10 @@ func TestOnlyTheWorkspaceIsWritable(t *testing.T) {
 
 func TestNothingIsLeftOnTheHost(t *testing.T) {
 	eachABI(t, func(w *world) {
-		w.allows(spec{Hide: w.paths("work/.env", "absent"), Private: w.paths(".config/belay"), Write: []string{w.home}}, "true", "")
+		rules := spec{Hide: w.paths("work/.env", "absent"), Private: w.paths(".config/belay")}
+		w.allows(rules, "true", "")
+		rules.Private, rules.Write = nil, []string{w.home} // together they are TestMissingOwnFolders
+		w.allows(rules, "true", "")
 		found, err := filepath.Glob(w.root + "/*/*")
 		w.check(err)
 		if entries, _ := os.ReadDir(w.work); len(entries) != 0 || len(found) != 1 {

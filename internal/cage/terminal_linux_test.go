@@ -135,9 +135,11 @@ func TestKeystrokesCannotBePushed(t *testing.T) {
 			t.enter(fmt.Sprint("run belay probe type ", request), "operation not permitted", "outer> ")
 			t.enter("echo $((6*7))", "42", "outer> ") // a pushed key would make this a comment
 		}
-		if w.read("/proc/sys/dev/tty/legacy_tiocsti") != "0\n" {
-			t.enter(fmt.Sprint(`"$SELF" probe type `, unix.TIOCSTI), "#ok")
+		uncaged := "#ok"
+		if w.read("/proc/sys/dev/tty/legacy_tiocsti") == "0\n" {
+			uncaged = "input/output error" // the kernel's own refusal, which differs from the cage's
 		}
+		t.enter(fmt.Sprint(`"$SELF" probe type `, unix.TIOCSTI), uncaged)
 	})
 }
 

@@ -142,17 +142,22 @@ func (p *planner) hold(t target) error {
 	if within(around, p.workspace) {
 		return fmt.Errorf("belay's folder %q would lie in the workspace, where the command could create it; move it elsewhere", t.path)
 	}
-	if t.private && view == writable && p.resolve(around).info.UID == p.host.User.Caller {
-		for _, name := range p.policy.Private {
-			if t.err != nil && p.resolve(name).path == t.path {
-				p.plan.Missing = append(p.plan.Missing, t.path)
-			}
-		}
+	if view == writable && p.mayCreate(t.resolved) {
+		p.plan.Missing = append(p.plan.Missing, t.path)
 	}
 	n := p.node(around)
 	n.frozen = true
 	n.mustFreeze = n.mustFreeze || t.private
 	return nil
+}
+
+// mayCreate reports whether r is one of belay's folders, missing and fit to be
+// created. Root would leave folders in another user's home that are closed to them.
+func (p *planner) mayCreate(r resolved) bool {
+	if r.err == nil || p.host.User.FromRoot && p.resolve(r.deepest).info.UID != 0 {
+		return false
+	}
+	return slices.ContainsFunc(p.policy.Private, func(name string) bool { return p.resolve(name).path == r.path })
 }
 
 // secretTargets returns the credential stores that no grant names.
