@@ -40,10 +40,11 @@ func (b *bench) first() {
 	var memory int64
 	ours := repeat(3, func() time.Duration {
 		check(os.RemoveAll(b.path("state")))
-		syscall.Sync()
+		b.warm(dir)
 		return timed(func() { memory = max(memory, b.exec(dir, b.belay, "checkpoint")) })
 	})
 	b.git("init", "-q")
+	b.warm(dir)
 	faster("First checkpoint", ours, "shadow git", timed(b.gitCheckpoint), 6)
 	underSize("Its peak memory", memory, 300<<20)
 	row("Its size on disk", mebibytes(diskUsage(b.path("state/belay/workspaces"))), "shadow git "+mebibytes(diskUsage(b.path("shadow"))), "", "", true)
@@ -133,11 +134,11 @@ func (b *bench) wipe() {
 	dir, copied := b.prepared(false), b.path("copy")
 	ours, theirs := alternate(3, func() time.Duration {
 		b.exec(dir, b.belay, "run", "--", "find", ".", "-mindepth", "1", "-delete")
-		syscall.Sync()
+		b.warm(b.path("state"))
 		return b.timeBelay(dir, "undo")
 	}, func() time.Duration {
 		check(os.RemoveAll(copied))
-		syscall.Sync()
+		b.warm(dir)
 		return timed(func() { b.exec(b.dir, "cp", "-a", dir, copied) })
 	})
 	check(os.RemoveAll(copied))

@@ -37,6 +37,12 @@ func (b *bench) prepared(withGit bool) string {
 	return dir
 }
 
+// warm has the disk finish its writes, and reads dir into the page cache.
+func (b *bench) warm(dir string) {
+	syscall.Sync()
+	b.exec(dir, "find", ".", "-type", "f", "-exec", "cat", "{}", "+")
+}
+
 // git runs git as agents do for checkpoints: with its folder outside the tree.
 func (b *bench) git(args ...string) int64 {
 	options := []string{"--git-dir", b.path("shadow"), "--work-tree", ".", "-c", "gc.auto=0", "-c", "user.name=bench", "-c", "user.email=bench@example.com"}

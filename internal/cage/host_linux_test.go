@@ -53,7 +53,7 @@ func TestBlockedHosts(t *testing.T) {
 func asRoot(t *testing.T, test func(w *world)) {
 	cagetest.Require(t)
 	if os.Geteuid() != 0 {
-		cagetest.Unavailable(t, "only root can run this test")
+		t.Skip("only root can run this test") // not for want of a kernel feature, so CI may skip it too
 	}
 	for _, abi := range []int{0, 4} {
 		t.Run(fmt.Sprint("abi", abi), func(t *testing.T) {

@@ -45,6 +45,7 @@ type app struct {
 // Main runs belay with its arguments, and returns the exit status.
 func Main(args []string) int {
 	run.BecomeInit()
+	delayCollection()
 	a := &app{out: bufio.NewWriterSize(os.Stdout, 32<<10)}
 	root := a.root()
 	root.SetArgs(args)

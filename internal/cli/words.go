@@ -18,6 +18,9 @@ import (
 )
 
 func isPlain(s string) bool {
+	for len(s) > 0 && s[0] >= ' ' && s[0] <= '~' {
+		s = s[1:]
+	}
 	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsGraphic(r) })
 }
 

@@ -28,8 +28,9 @@ func (l *Log) add(entries store.Entries) {
 	if entries.FromStart {
 		*l = Log{Steps: make([]Step, 0, len(entries.Records)+16), retention: retention{nextStep: 1, nextRun: 1}}
 	}
+	seen := texts{}
 	for _, record := range entries.Records {
-		if !l.addRecord(record) {
+		if !l.addRecord(record, seen) {
 			entries.Damaged += len(record)
 		}
 	}
@@ -39,11 +40,11 @@ func (l *Log) add(entries store.Entries) {
 	l.retention.nextRun += RunID(entries.Damaged / smallestStep)
 }
 
-func (l *Log) addRecord(record []byte) bool {
+func (l *Log) addRecord(record []byte, seen texts) bool {
 	r, k := wire.NewReader(record), &l.retention
 	switch r.Uint() {
 	case tagStep:
-		s := readStep(r)
+		s := readStep(r, seen)
 		if r.Err() != nil || s.ID == 0 || len(l.Steps) > 0 && s.ID <= l.Steps[len(l.Steps)-1].ID {
 			return false
 		}

@@ -93,10 +93,23 @@ func appendStep(b []byte, s *Step) []byte {
 	return appendInts(appendInts(b, c.Added, c.Modified, c.Deleted, c.Folders, c.Git, len(s.Reverts)), s.Reverts...)
 }
 
-func readStep(r *wire.Reader) Step {
+// texts holds one copy of each text in a journal, where most are repeats.
+type texts map[string]string
+
+func (t texts) read(r *wire.Reader) string {
+	b := r.Bytes(r.Count())
+	text, ok := t[string(b)]
+	if !ok {
+		text = string(b)
+		t[text] = text
+	}
+	return text
+}
+
+func readStep(r *wire.Reader, t texts) Step {
 	s := Step{
 		ID: readInt(r), Run: RunID(readInt(r)), Turn: readInt(r), Time: readTime(r),
-		Kind: Kind(r.Text()), Author: Author(r.Text()), Label: r.Text(), Name: r.Text(),
+		Kind: Kind(t.read(r)), Author: Author(t.read(r)), Label: t.read(r), Name: r.Text(),
 		Flags: Flags(r.Uint()), Status: int(r.Int()), Before: readCheckpoint(r), After: readCheckpoint(r),
 		Counts: Counts{readInt(r), readInt(r), readInt(r), readInt(r), readInt(r)},
 	}
@@ -125,7 +138,7 @@ func (i *intent) record() []byte {
 }
 
 func readIntent(r *wire.Reader) intent {
-	return intent{temp: r.Text(), recordedTimes: r.UintMax(1) == 1, step: readStep(r)}
+	return intent{temp: r.Text(), recordedTimes: r.UintMax(1) == 1, step: readStep(r, texts{})}
 }
 
 func (k *retention) record() []byte {

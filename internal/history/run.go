@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,7 +25,8 @@ func (h *History) Begin(label string, reachable func(RunID) error) error {
 	if len(label) > maxLabel {
 		label = strings.ToValidUTF8(label[:maxLabel], "") + "…"
 	}
-	return h.locked(func() error {
+	var refusal error
+	err := h.locked(func() error {
 		h.store.KeepReserve()
 		h.openScanner().Cover(h.SharedGit)
 		if h.scanner.Size() > watchAbove {
@@ -42,8 +44,12 @@ func (h *History) Begin(label string, reachable func(RunID) error) error {
 			if err := h.store.Hold(int(id)); err != nil {
 				return err
 			}
-			if err := reachable(id); err != nil {
+			// The cage may still be being built, so this is the time to wait for the disk.
+			if err := h.store.Sync(); err != nil {
 				return err
+			}
+			if refusal = reachable(id); refusal != nil {
+				return nil // whatever it says, it is not about the store
 			}
 			run := Run{ID: id, Start: h.Now(), Label: label, Tree: d.head, firstStep: d.nextID, limits: h.Rules.Limits}
 			if err := h.append(slices.Concat(d.records(), h.rememberRaised(), [][]byte{run.record()})...); err != nil {
@@ -55,6 +61,7 @@ func (h *History) Begin(label string, reachable func(RunID) error) error {
 			return nil
 		})
 	})
+	return cmp.Or(err, refusal)
 }
 
 // beat leaves signs of life until stop is called. If the process is killed,

@@ -49,6 +49,11 @@ func (r *Reader) Err() error {
 // Uint reads an unsigned varint. Padded encodings are refused, so that one
 // value has one spelling and therefore one hash.
 func (r *Reader) Uint() uint64 {
+	if len(r.buf) > 0 && r.buf[0] < 0x80 {
+		v := r.buf[0]
+		r.buf = r.buf[1:]
+		return uint64(v)
+	}
 	v, n := binary.Uvarint(r.buf)
 	if n <= 0 || n > 1 && r.buf[n-1] == 0 {
 		r.Fail()
