@@ -2,6 +2,7 @@ package history
 
 import (
 	"crypto/rand"
+	"fmt"
 	"io/fs"
 	"slices"
 
@@ -253,7 +254,11 @@ func (h *History) carryOut(i *intent, result *Result) error {
 		if err := h.advance(d, s, after, true); err != nil {
 			return err
 		}
+		// The intent is durable, and stands for this step until it is.
 		result.Step = d.last()
-		return h.append(d.records()...)
+		if err := h.store.AppendRepeatable(d.records()...); err != nil {
+			return fmt.Errorf("write the history: %w", err)
+		}
+		return h.read()
 	})
 }

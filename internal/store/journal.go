@@ -83,7 +83,13 @@ func frames(records [][]byte) (b []byte) {
 
 // Append makes all objects durable, then the records. The caller holds the
 // lock and has read the journal since taking it; the next Read returns them.
-func (s *Store) Append(records ...[]byte) error {
+func (s *Store) Append(records ...[]byte) error { return s.append(records, true) }
+
+// AppendRepeatable is Append for records that the next process would write
+// again if a power cut lost them. They become durable with the next Append.
+func (s *Store) AppendRepeatable(records ...[]byte) error { return s.append(records, false) }
+
+func (s *Store) append(records [][]byte, durable bool) error {
 	if err := s.Sync(); err != nil {
 		return err
 	}
@@ -98,7 +104,7 @@ func (s *Store) Append(records ...[]byte) error {
 		j.torn = false
 	}
 	_, err := j.file.WriteAt(frames(records), j.read)
-	if err == nil {
+	if err == nil && durable {
 		err = syncData(j.file)
 	}
 	if err != nil {

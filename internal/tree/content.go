@@ -16,9 +16,9 @@ import (
 // stores one chunk. These values decide a file's hash: changing them makes
 // every large file look edited.
 const (
-	minChunk        = 32 << 10
+	minChunk        = 48 << 10
 	maxChunk        = 256 << 10
-	chunkBits       = 15
+	chunkBits       = 14
 	chunkPolynomial = chunker.Pol(0x3DA3358B4DC173)
 )
 
