@@ -144,8 +144,10 @@ func (h *History) locked(work func() error) error {
 	if err := work(); err != nil {
 		return err
 	}
-	// A live run tidies when it ends, away from its steps.
-	if h.run == 0 && h.scanner != nil {
+	if h.run != 0 {
+		// A live run leaves most of this to its end, away from its steps.
+		_ = h.store.Tidy(true)
+	} else if h.scanner != nil {
 		h.tidy()
 	}
 	return nil
@@ -160,7 +162,7 @@ func (h *History) lock() error {
 
 // tidy brings the caches up to date. Failing to costs only time.
 func (h *History) tidy() {
-	_ = h.store.Tidy()
+	_ = h.store.Tidy(false)
 	if h.budget == 0 {
 		h.scanner.SaveCache()
 	}

@@ -164,7 +164,8 @@ func (m *model) undoAny() {
 	for name, now := range present {
 		// A later file survives, though its mode alone may go back.
 		later := !isFolder(now) && content(now) != content(after[name])
-		if later && content(got[name]) != content(now) && !(opts.Force && len(forced) > 0 && forced.Covers(name)) {
+		overruled := opts.Force && len(forced) > 0 && forced.Covers(name)
+		if later && !overruled && content(got[name]) != content(now) {
 			m.t.Fatalf("undo %d turned the later %q from %q into %q", id, name, now, got[name])
 		}
 	}

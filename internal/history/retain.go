@@ -81,8 +81,9 @@ func (h *History) retainIfDue() {
 		return
 	}
 	size, rested := h.store.Size(), now.Sub(k.ranAt) >= r.grace()
-	aged := now.Sub(h.log.Steps[0].Time) > min(r.Keep, r.KeepRebuildable)
-	if !(rested && aged || size > r.MaxSize && (rested || size > k.size+r.MaxSize/10)) {
+	tooOld := rested && now.Sub(h.log.Steps[0].Time) > min(r.Keep, r.KeepRebuildable)
+	tooLarge := size > r.MaxSize && (rested || size > k.size+r.MaxSize/10)
+	if !tooOld && !tooLarge {
 		return
 	}
 	c, err := h.retain(false, false)

@@ -246,12 +246,15 @@ func (s *Store) discard() {
 }
 
 // Tidy rewrites the index once enough has been appended that reading it all
-// would slow the next start. It is kept off the path of a single step.
-func (s *Store) Tidy() error {
+// would slow the next start. With seldom set, it lets 16 times as much gather.
+func (s *Store) Tidy(seldom bool) error {
 	return s.changing(func(o *objects) error {
 		var behind int64
 		for _, p := range o.packs {
 			behind += p.size - o.index.covered[p.id]
+		}
+		if seldom {
+			behind /= 16
 		}
 		if o.index.epoch != 0 && behind < max(256<<10, int64(len(o.index.rows))/4) {
 			return nil

@@ -61,7 +61,7 @@ func TestObjectsSurviveInEveryCodecAndPlace(t *testing.T) {
 	if s.Size() != size || size > 37<<20 || len(s.objects.packs) != 2 {
 		t.Errorf("%d bytes, then %d, in %d packs", size, s.Size(), len(s.objects.packs))
 	}
-	for _, stage := range []func() error{s.Sync, s.Tidy, func() error { return os.Remove(s.Path(indexFile)) }} {
+	for _, stage := range []func() error{s.Sync, func() error { return s.Tidy(false) }, func() error { return os.Remove(s.Path(indexFile)) }} {
 		must(t, stage())
 		reader, err := Open(state, workspace)
 		must(t, err)

@@ -24,7 +24,7 @@ type node struct {
 // matches reports whether the file is as it was when it was read.
 func (n *node) matches(st *status) bool {
 	return n.Kind == File && !n.unsettled && n.ino == st.ino && n.ctime == st.ctime &&
-		n.ModTime == st.mtime && n.Size == st.size
+		n.ModTime == st.mtime && n.Size == st.size && n.Perm == st.perm && n.UID == st.uid && n.GID == st.gid
 }
 
 // A mark says how closely the next scan must look at a name.
