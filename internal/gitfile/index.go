@@ -1,13 +1,71 @@
 // Package gitfile reads the files that git keeps in a repository: the index,
-// packed-refs and reflogs. It works on bytes and never runs git, whose
-// configuration an agent may have written.
+// objects, refs, reflogs and config. It never runs git, whose configuration an
+// agent may have written, and it bounds whatever it reads for the same reason.
 package gitfile
 
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"slices"
+	"strings"
 )
+
+// The modes of entries in an index or a tree.
+const (
+	ModeFile       = 0o100644
+	ModeExecutable = 0o100755
+	ModeSymlink    = 0o120000
+	ModeFolder     = 0o040000
+	ModeSubmodule  = 0o160000
+)
+
+// An Entry is a path in an index or a name in a tree.
+type Entry struct {
+	Path string
+	Mode uint32
+	ID   ID
+	// Stage is 1 to 3 for the sides of a conflict, and otherwise 0.
+	Stage int
+}
+
+// An Index lists what is staged, by path and then stage. In a sparse index, an
+// entry with [ModeFolder] and a path that ends in "/" stands for a whole tree.
+type Index []Entry
+
+// ParseIndex reads an index of version 2 to 4. For a split index it calls
+// read as [SameSplitIndex] does.
+func ParseIndex(data []byte, read func(name string) []byte) (Index, error) {
+	x := parseIndex(data)
+	if x == nil {
+		return nil, errors.New("the git index is damaged or of an unknown version")
+	}
+	all, ok := x.allEntries(read)
+	if !ok {
+		return nil, errors.New("the shared part of the git index is missing or damaged")
+	}
+	if !slices.IsSortedFunc(all, compareEntries) {
+		return nil, errors.New("the git index is out of order")
+	}
+	list := make(Index, len(all))
+	for i, e := range all {
+		list[i] = Entry{string(e.path), e.mode, ID(e.id), int(e.flags & flagStage >> 12)}
+	}
+	return list, nil
+}
+
+// Find returns the entry of path with the lowest stage, or else the sparse
+// folder that path would be in.
+func (x Index) Find(path string) (Entry, bool) {
+	i, found := slices.BinarySearchFunc(x, path, func(e Entry, path string) int { return strings.Compare(e.Path, path) })
+	switch {
+	case found:
+		return x[i], true
+	case i > 0 && strings.HasSuffix(x[i-1].Path, "/") && strings.HasPrefix(path, x[i-1].Path):
+		return x[i-1], true
+	}
+	return Entry{}, false
+}
 
 // SameIndex reports whether two index files stage the same thing: the same
 // paths, modes, object ids, stages and flags, whatever their version, cached
