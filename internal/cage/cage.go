@@ -11,9 +11,12 @@ package cage
 
 import (
 	"errors"
+	"net"
+	"net/netip"
 	"os"
 
 	"github.com/belay-sh/belay/internal/cage/plan"
+	"github.com/belay-sh/belay/internal/cage/seccomp"
 )
 
 // SocketPath is where [Cage.Listener] is found inside the cage.
@@ -38,6 +41,24 @@ type Spec struct {
 
 	Read, Write, Hide, Sockets []string
 
+	HomeView
+
+	Tier Tier
+	// User names the account that the command runs as, if root starts it.
+	User string
+
+	// Network, if set, is asked about every name and TCP connection.
+	Network Network
+	// Rewrite is called when the command renames NAME.lock onto a [Seal] that is
+	// rewritable. It writes the file in place, or returns what to tell the command.
+	Rewrite func(path string, content []byte) error
+	Guard   Guard
+	// Procs, if not zero, is the command's RLIMIT_NPROC.
+	Procs int
+	// Admit, if set, is given the host's pid of the command before that runs
+	// anything. Its error is Run's.
+	Admit func(pid int) error
+
 	Args []string
 	Env  []string
 
@@ -50,6 +71,54 @@ type Spec struct {
 	// MaxABI, if not zero, makes the cage work as it does on a kernel with that
 	// version of Landlock. It is for tests: no flag, file or variable may set it.
 	MaxABI int
+}
+
+// A Tier is a way to build a cage.
+type Tier uint8
+
+// The tiers.
+const (
+	Full     Tier = iota
+	Landlock      // needs no namespaces, and has no mounts
+)
+
+// Types that the cage shares with its parts.
+type (
+	HomeView = plan.HomeView
+	Launch   = seccomp.Launch
+	Route    = seccomp.Route
+)
+
+// The routes.
+const (
+	Refuse = seccomp.Refuse
+	Local  = seccomp.Local
+	Carry  = seccomp.Carry
+)
+
+// A Network is all that a cage knows of the world beyond its loopback.
+type Network interface {
+	// Route must not wait for the network.
+	Route(dst netip.AddrPort) Route
+	// Serve is given each connection whose route was Carry, and closes it.
+	Serve(conn net.Conn, dst netip.AddrPort)
+	// ServeDNS answers queries until the socket is closed.
+	ServeDNS(net.PacketConn)
+}
+
+// A Guard judges launches.
+type Guard struct {
+	// Programs holds the base names of those to judge, or "*" for all. Names that
+	// differ only from a digit, dot or hyphen onwards count as the same.
+	Programs []string
+	// Judge returns what to tell a process that is to exit with 126 instead.
+	Judge func(Launch) error
+}
+
+// A Seal is a path for [Cage.Seal].
+type Seal struct {
+	Path       string
+	Rewritable bool // see Spec.Rewrite
 }
 
 // The names under which the binary runs itself again. They leave out "belay",

@@ -63,21 +63,6 @@ func text(name string) string {
 	return string(data)
 }
 
-func chooseUser(workspace string) (plan.User, error) {
-	if os.Geteuid() != 0 {
-		return plan.ChooseUser(os.Geteuid(), os.Getegid(), "", "", plan.Info{})
-	}
-	var st unix.Stat_t
-	if err := unix.Stat(workspace, &st); err != nil {
-		return plan.User{}, fmt.Errorf("workspace %q: %w", workspace, err)
-	}
-	user, err := plan.ChooseUser(0, os.Getegid(), text("/proc/self/uid_map"), text("/proc/self/gid_map"), infoOf(&st))
-	if err == nil && user.FromRoot && unix.Stat(selfPath, &st) == nil && !user.May(infoOf(&st), 0o5) {
-		err = fmt.Errorf("the command runs as uid %d, which may not run belay itself; allow it with: chmod a+rx %s", user.UID, shellQuote(programPath()))
-	}
-	return user, err
-}
-
 func inspectHost(user plan.User, stdio [3]int) (plan.Host, error) {
 	var machine unix.Sysinfo_t
 	if err := unix.Sysinfo(&machine); err != nil {
@@ -91,6 +76,7 @@ func inspectHost(user plan.User, stdio [3]int) (plan.Host, error) {
 		Files: hostFiles{}, User: user, Memory: machine.Totalram * uint64(machine.Unit),
 		Terminal: terminalPath(stdio), Passwd: text("/etc/passwd"), Mountinfo: string(mounts),
 	}
+	host.Name, _ = os.Hostname() // without one, there is nothing to resolve
 	if user.FromRoot {
 		host.Group = text("/etc/group")
 	}

@@ -3,6 +3,7 @@ package cage
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"runtime"
 	"unsafe"
@@ -38,6 +39,9 @@ var mainCalled bool
 type initProcess struct {
 	channel channel
 	witness *witness
+	sealer  *sealer
+	// brokered is set once the launcher is confined, if the broker has its listener.
+	brokered bool
 	// The launcher is the confined thread. It takes one grouping and gives one outcome.
 	launch   chan grouping
 	launched chan message
@@ -106,13 +110,40 @@ func (p *initProcess) setUp() error {
 	if err := broker.Prepare(); err != nil {
 		return err
 	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("connect to the supervisor: %w", err)
+	}
+	ready := message{kind: msgReady, files: []int{b.listener, procs, pair[1]}}
+	defer closeAll(b.listener, pair[1])
+	if o.network {
+		resolver, err := listenForNames()
+		if err != nil {
+			return fmt.Errorf("start the resolver: %w", err)
+		}
+		defer closeAll(resolver)
+		ready.files = append(ready.files, resolver)
+	}
+	line := newLine(pair[0], p.answer)
+	broker.Supervisor, p.sealer = supervisor{line, o}, newSealer(broker)
 	confined := make(chan error)
 	go p.launcher(o, broker, confined)
 	if err := <-confined; err != nil {
 		return err
 	}
-	defer closeAll(b.listener)
-	return p.channel.send(message{kind: msgReady, files: []int{b.listener, procs}})
+	if p.brokered {
+		ready.value = 1
+	}
+	go line.serve()
+	return p.channel.send(ready)
+}
+
+func listenForNames() (int, error) {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	return fd, unix.Bind(fd, &unix.SockaddrInet4{Port: 53, Addr: netip.MustParseAddr(plan.Resolver).As4()})
 }
 
 func protect() error {
@@ -127,7 +158,10 @@ func protect() error {
 }
 
 func brokerFor(o *order, procs proc.Table) *seccomp.Broker {
-	b := &seccomp.Broker{Procs: procs}
+	b := &seccomp.Broker{Procs: procs, Options: o.filter(), Network: o.network, Watch: make(map[string]bool, len(o.watch))}
+	for _, name := range o.watch {
+		b.Watch[seccomp.Stem(name)] = true
+	}
 	for _, g := range o.grants {
 		if g.Right == plan.Connect {
 			b.Granted = append(b.Granted, g.Path)
@@ -152,7 +186,18 @@ func raiseLoopback() error {
 		return err
 	}
 	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+	if err := unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request); err != nil {
+		return err
+	}
+	// With no address but 127.0.0.1, glibc takes the machine to lack IPv4, and fails
+	// lookups that ask for it with AI_ADDRCONFIG.
+	if request, err = unix.NewIfreq("lo:1"); err == nil {
+		err = request.SetInet4Addr(netip.MustParseAddr(plan.Resolver).AsSlice())
+	}
+	if err != nil {
+		return err
+	}
+	return unix.IoctlIfreq(fd, unix.SIOCSIFADDR, request)
 }
 
 // serve passes on the supervisor's signals, and ends the cage when the

@@ -29,6 +29,7 @@ func (p *initProcess) launcher(o *order, broker *seccomp.Broker, confined chan<-
 			err = fmt.Errorf("enter the working folder %q as uid %d: %w", o.dir, unix.Getuid(), err)
 		}
 	}
+	p.brokered = listener >= 0
 	if confined <- err; err != nil {
 		return
 	}

@@ -19,13 +19,26 @@ const (
 	msgSignal                 // value: a signal that the supervisor got
 
 	// To the supervisor.
-	msgReady     // files: the listener and the cage's /proc
+	msgReady     // value: 1 if the broker serves; files: the listener, the cage's /proc, the line, and any resolver
 	msgFailed    // data: the reason; value: the blockedAt, if it is one
 	msgStarted   // value: the command's pid in the cage; files: its pidfd
 	msgNoExec    // value: the errno; data: the program, if one was found
 	msgDelivered // answers msgSignal
 	msgStopped   // value: the signal that stopped the command
 	msgEnded     // value: the wait status; every other process is dead
+
+	// Questions of the init, on the line.
+	msgRoute   // data: an address; answer: a route
+	msgCarry   // data: an address; files: a connection; no answer
+	msgRewrite // data: a rewrite
+	msgAdmit   // files: the command's pidfd
+	msgLaunch  // data: a launch
+
+	// Questions of the supervisor, on the line.
+	msgDial // data: a port; answer: a connection
+	msgSeal // data: seals; answer: the sealed paths
+
+	msgAnswer // its opposite is msgFailed
 )
 
 type message struct {
@@ -33,6 +46,7 @@ type message struct {
 	value int
 	data  []byte
 	files []int
+	short bool // some files did not arrive
 }
 
 const (
@@ -69,7 +83,16 @@ func (c *channel) send(m message) error {
 	return nil
 }
 
-// receive returns io.EOF when the other process is gone.
+// close makes later sends fail, rather than reach a descriptor of the same number.
+func (c *channel) close() {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	closeAll(c.fd)
+	c.fd = -1
+}
+
+// receive returns io.EOF when the other process is gone. After EMFILE the message
+// lacks files, and the channel is still good.
 func (c *channel) receive() (m message, err error) {
 	header := make([]byte, headerSize)
 	if err := c.fill(header, &m); err != nil {
@@ -77,7 +100,9 @@ func (c *channel) receive() (m message, err error) {
 	}
 	m.kind, m.value = kind(header[0]), int(binary.LittleEndian.Uint32(header[1:]))
 	m.data = make([]byte, binary.LittleEndian.Uint32(header[5:]))
-	err = c.fill(m.data, &m)
+	if err = c.fill(m.data, &m); err == nil && m.short {
+		err = unix.EMFILE
+	}
 	return m, err
 }
 
@@ -93,7 +118,7 @@ func (c *channel) fill(buf []byte, m *message) error {
 		case err != nil:
 			return err
 		case flags&unix.MSG_CTRUNC != 0:
-			return unix.EMFILE
+			m.short = true
 		}
 		parts, err := unix.ParseSocketControlMessage(control[:controlSize])
 		if err != nil {

@@ -105,6 +105,17 @@ func (b *builder) build(o *order, trees []int) error {
 	return nil
 }
 
+func walkStep(c *codec, s *plan.Step) {
+	number(c, &s.Op)
+	c.text(&s.Path)
+	c.text(&s.Data)
+	number(c, &s.Mode)
+	number(c, &s.Size)
+	c.flag(&s.Writable)
+	c.flag(&s.Devices)
+	c.flag(&s.Optional)
+}
+
 func (b *builder) step(s plan.Step) error {
 	dir, name, err := b.cage.parent(s.Path)
 	if err != nil {
@@ -166,7 +177,7 @@ func (b *builder) clone(s plan.Step) (int, error) {
 }
 
 func cloneAt(dir int, name string, attr uint64) (int, error) {
-	tree, err := unix.OpenTree(dir, name, cloneTree)
+	tree, err := unix.OpenTree(dir, name, cloneTree|unix.AT_EMPTY_PATH)
 	if err != nil {
 		return -1, err
 	}

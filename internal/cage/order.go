@@ -19,21 +19,17 @@ type order struct {
 	abi      int
 	fromRoot bool
 	ignored  uint64 // bit N-1 is set if the command starts with signal N ignored
+
+	network bool     // the supervisor routes connections and answers names
+	watch   []string // see Guard.Programs
+	procs   int
+	admit   bool
 }
 
 // walk visits every field, so that one function defines both directions. Strings
 // are arbitrary bytes.
 func (o *order) walk(c *codec) {
-	list(c, &o.steps, func(s *plan.Step) {
-		number(c, &s.Op)
-		c.text(&s.Path)
-		c.text(&s.Data)
-		number(c, &s.Mode)
-		number(c, &s.Size)
-		c.flag(&s.Writable)
-		c.flag(&s.Devices)
-		c.flag(&s.Optional)
-	})
+	list(c, &o.steps, func(s *plan.Step) { walkStep(c, s) })
 	list(c, &o.grants, func(g *plan.Grant) {
 		c.text(&g.Path)
 		number(c, &g.Right)
@@ -46,20 +42,31 @@ func (o *order) walk(c *codec) {
 	number(c, &o.abi)
 	c.flag(&o.fromRoot)
 	number(c, &o.ignored)
+	c.flag(&o.network)
+	list(c, &o.watch, c.text)
+	number(c, &o.procs)
+	c.flag(&o.admit)
 }
 
-func (o *order) encode() []byte {
+func (o *order) encode() []byte { return encode(o.walk) }
+
+func decodeOrder(data []byte) (*order, error) {
+	o := &order{}
+	return o, decode(data, o.walk)
+}
+
+func encode(walk func(*codec)) []byte {
 	c := codec{data: make([]byte, 0, 8<<10)}
-	o.walk(&c)
+	walk(&c)
 	return c.data
 }
 
-func decodeOrder(data []byte) (*order, error) {
-	o, c := &order{}, codec{reading: true, data: data}
-	if o.walk(&c); c.failed || len(c.data) > 0 {
-		return nil, errors.New("malformed order")
+func decode(data []byte, walk func(*codec)) error {
+	c := codec{reading: true, data: data}
+	if walk(&c); c.failed || len(c.data) > 0 {
+		return errors.New("malformed message")
 	}
-	return o, nil
+	return nil
 }
 
 // codec takes values off the front of data, or appends them to it.

@@ -25,7 +25,7 @@ func probe(name string, args []string) int {
 		"dial": probeDial, "send": probeSend, "own": probeOwn, "messages": probeMessages,
 		"blocked-send": probeBlockedSend, "swap": probeSwap, "netlink": probeNetlink,
 		"call": probeCall, "type": probeType, "init": probeInit, "async": probeAsync,
-		"trace": probeTrace, "signals": probeSignals, "editor": probeEditor, "restricted": probeRestricted,
+		"greet": probeGreet, "trace": probeTrace, "signals": probeSignals, "editor": probeEditor, "restricted": probeRestricted,
 	}[name](args)
 	if err != nil {
 		fmt.Println(err)

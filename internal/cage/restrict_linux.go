@@ -25,7 +25,12 @@ func restrict(o *order) (listener int, err error) {
 	if err := dropCapabilities(); err != nil {
 		return -1, fmt.Errorf("drop capabilities: %w", err)
 	}
-	return seccomp.Install(seccomp.Options{Sockets: !landlock.Sockets(), Signals: !landlock.Signals(), NoSetID: o.fromRoot})
+	return seccomp.Install(o.filter())
+}
+
+func (o *order) filter() seccomp.Options {
+	landlock := plan.ForABI(o.abi)
+	return seccomp.Options{Sockets: !landlock.Sockets(), Signals: !landlock.Signals(), Supervise: true, NoSetID: o.fromRoot}
 }
 
 func dropCapabilities() error {

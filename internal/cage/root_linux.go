@@ -2,6 +2,7 @@ package cage
 
 import (
 	"fmt"
+	"os"
 	"strconv"
 	"syscall"
 
@@ -9,6 +10,21 @@ import (
 
 	"github.com/belay-sh/belay/internal/cage/plan"
 )
+
+func chooseUser(spec Spec) (plan.User, error) {
+	if os.Geteuid() != 0 {
+		return plan.ChooseUser(os.Geteuid(), os.Getegid(), "", "", plan.Info{})
+	}
+	var st unix.Stat_t
+	if err := unix.Stat(spec.Workspace, &st); err != nil {
+		return plan.User{}, fmt.Errorf("workspace %q: %w", spec.Workspace, err)
+	}
+	user, err := plan.ChooseUser(0, os.Getegid(), text("/proc/self/uid_map"), text("/proc/self/gid_map"), infoOf(&st))
+	if err == nil && user.FromRoot && unix.Stat(selfPath, &st) == nil && !user.May(infoOf(&st), 0o5) {
+		err = fmt.Errorf("the command runs as uid %d, which may not run belay itself; allow it with: chmod a+rx %s", user.UID, shellQuote(programPath()))
+	}
+	return user, err
+}
 
 // remap makes the id-mapped copies of the host's trees, which only root can do.
 // It returns the paths that got one, and the detached copies.

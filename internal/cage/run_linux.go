@@ -47,6 +47,8 @@ func (c *Cage) Run() (status int, err error) {
 		return 0, fmt.Errorf("the cage's init ended before the command, and took it along: %w", err)
 	case err != nil:
 		c.signaled = unix.SIGKILL
+	case m.kind == msgNoExec && c.refused.Load() != nil:
+		return 0, *c.refused.Load()
 	case m.kind == msgNoExec:
 		return c.explain(unix.Errno(m.value), string(m.data))
 	case wait.Signaled():

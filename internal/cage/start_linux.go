@@ -30,7 +30,11 @@ type Cage struct {
 	pid      int
 	pidfd    int
 	channel  channel
+	line     *line
 	listener net.Listener
+	resolver net.PacketConn
+	brokered bool
+	refused  atomic.Pointer[error] // what Spec.Admit returned
 	procs    proc.Table
 	catcher  *catcher
 	reaped   chan struct{} // closed when the init, and so every caged process, is gone
@@ -76,7 +80,7 @@ func Start(spec Spec) (*Cage, error) {
 	if c.stdio, err = stdioOf(spec, plan.ForABI(abi)); err != nil {
 		return nil, err
 	}
-	user, err := chooseUser(spec.Workspace)
+	user, err := chooseUser(spec)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +117,7 @@ func (c *Cage) parent(user plan.User, channel int, spawned chan<- error) {
 	sys := &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
 		// An exec under a uid other than 0 keeps only the ambient capabilities.
-		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_DAC_OVERRIDE, unix.CAP_SYS_PTRACE},
+		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE, unix.CAP_SETPCAP, unix.CAP_DAC_OVERRIDE, unix.CAP_SYS_PTRACE},
 		Pdeathsig:   unix.SIGKILL,
 		PidFD:       &c.pidfd,
 	}
@@ -126,7 +130,10 @@ func (c *Cage) parent(user plan.User, channel int, spawned chan<- error) {
 		sys.Cloneflags |= unix.CLONE_VM | unix.CLONE_VFORK
 	}
 	pid, err := syscall.ForkExec(selfPath, []string{initName}, &syscall.ProcAttr{
-		Env:   []string{"GOMAXPROCS=2"},
+		// Each of the init's threads that waits in the kernel holds a processor for a
+		// while. A collection while the command is being forked would wait for ever,
+		// as the fork waits for the broker.
+		Env:   []string{"GOMAXPROCS=8", "GOGC=off", "GOMEMLIMIT=48MiB"},
 		Files: []uintptr{uintptr(c.stdio[0]), uintptr(c.stdio[1]), uintptr(c.stdio[2]), uintptr(channel)},
 		Sys:   sys,
 	})
@@ -218,6 +225,7 @@ func (c *Cage) prepare(user plan.User, abi int) (message, error) {
 	policy := plan.Policy{
 		Workspace: s.Workspace, Dir: s.Dir, Home: s.Home, Private: s.Private,
 		Read: s.Read, Write: s.Write, Hide: s.Hide, Sockets: s.Sockets, Env: s.Env,
+		Names: s.Network != nil, HomeView: s.HomeView,
 	}
 	if c.plan, err = plan.Make(policy, host); err == nil && len(c.plan.Missing) > 0 {
 		for _, dir := range c.plan.Missing {
@@ -232,6 +240,7 @@ func (c *Cage) prepare(user plan.User, abi int) (message, error) {
 		steps: c.plan.Steps, grants: c.plan.Grants, program: programPath(),
 		dir: c.plan.Dir, args: s.Args, env: c.plan.Env,
 		abi: abi, fromRoot: user.FromRoot, ignored: ignoredAtStart,
+		network: s.Network != nil, watch: s.Guard.Programs, procs: s.Procs, admit: s.Admit != nil,
 	}
 	m := message{kind: msgBuild}
 	if user.FromRoot {
@@ -260,11 +269,26 @@ func (c *Cage) build(order message) error {
 	case err != nil:
 		return fmt.Errorf("build the cage: %w", err)
 	}
-	c.procs.FD = m.files[1]
-	socket := os.NewFile(uintptr(m.files[0]), SocketPath)
-	c.listener, err = net.FileListener(socket)
-	return errors.Join(err, socket.Close())
+	c.procs.FD, c.brokered = m.files[1], m.value == 1
+	c.line = newLine(m.files[2], c.answer)
+	go c.line.serve()
+	defer closeAll(m.files[3:]...)
+	if c.listener, err = adopt(&m.files[0], net.FileListener); err == nil && c.spec.Network != nil {
+		if c.resolver, err = adopt(&m.files[3], net.FilePacketConn); err == nil {
+			go c.spec.Network.ServeDNS(c.resolver)
+		}
+	}
+	if err == nil && !c.brokered && c.spec.Admit != nil {
+		err = errors.New("another sandbox already supervises these processes, so limits cannot be applied; run belay outside it, or without limits")
+	}
+	return err
 }
+
+// Supervised reports whether the cage brings connections, launches and renames
+// before the supervisor. It cannot where another sandbox already watches system
+// calls. Then nothing leaves its network, Rewrite and Guard are never called, and
+// Procs has no effect.
+func (c *Cage) Supervised() bool { return c.brokered }
 
 // Listener returns the socket that the cage reaches at [SocketPath]. Close closes it.
 func (c *Cage) Listener() net.Listener { return c.listener }
@@ -291,6 +315,9 @@ func (c *Cage) Close() error {
 		}
 		if c.listener != nil {
 			_ = c.listener.Close() // the caller may have closed it
+		}
+		if c.resolver != nil {
+			_ = c.resolver.Close()
 		}
 		go func() {
 			c.busy.Lock()

@@ -18,6 +18,7 @@ type witness struct {
 
 	mu   sync.Mutex
 	seen map[unix.Signal][]time.Time
+	last map[unix.Signal]time.Time
 	sync chan chan struct{}
 }
 
@@ -25,8 +26,15 @@ type witness struct {
 // The two processes may count a burst differently.
 const witnessMemory = time.Second
 
+// witnessBlur is how long one sighting stands for any number of reports. On a busy
+// machine the kernel merges two signals for the init, and not for the supervisor.
+const witnessBlur = 100 * time.Millisecond
+
 func newWitness() *witness {
-	w := &witness{incoming: make(chan os.Signal, 64), seen: map[unix.Signal][]time.Time{}, sync: make(chan chan struct{})}
+	w := &witness{
+		incoming: make(chan os.Signal, 64), sync: make(chan chan struct{}),
+		seen: map[unix.Signal][]time.Time{}, last: map[unix.Signal]time.Time{},
+	}
 	w.watch(forwarded())
 	go w.record()
 	return w
@@ -55,7 +63,8 @@ func (w *witness) record() {
 func (w *witness) note(sig unix.Signal) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	times := append(w.seen[sig], time.Now())
+	w.last[sig] = time.Now()
+	times := append(w.seen[sig], w.last[sig])
 	w.seen[sig] = times[max(0, len(times)-cap(w.incoming)):]
 }
 
@@ -76,7 +85,7 @@ func (w *witness) take(sig unix.Signal) bool {
 	defer w.mu.Unlock()
 	times := slices.DeleteFunc(w.seen[sig], func(t time.Time) bool { return time.Since(t) > witnessMemory })
 	w.seen[sig] = times[min(1, len(times)):]
-	return len(times) > 0
+	return len(times) > 0 || time.Since(w.last[sig]) < witnessBlur
 }
 
 // reset forgets the signals that came before there was a command to get them.
@@ -84,4 +93,5 @@ func (w *witness) reset() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	clear(w.seen)
+	clear(w.last)
 }

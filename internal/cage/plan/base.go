@@ -2,6 +2,7 @@ package plan
 
 import (
 	"io/fs"
+	"path"
 	"strconv"
 	"strings"
 )
@@ -18,6 +19,8 @@ func (p *planner) addBase() {
 	p.own(frame, Step{Op: Listener, Path: SocketPath})
 	p.allow(SocketPath, Connect)
 	p.own(frame, Step{Op: Program, Path: ProgramPath})
+	p.own(frame, Step{Op: Folder, Path: path.Dir(PinsPath)})
+	p.node(PinsPath)
 	p.addDevices()
 
 	// The shares add up to under half of the machine's memory.

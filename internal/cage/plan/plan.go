@@ -14,6 +14,9 @@ const (
 	SocketPath  = OwnDir + "/socket"
 	BinDir      = OwnDir + "/bin"
 	ProgramPath = BinDir + "/belay"
+	// PinsPath takes the mounts that keep folders from being renamed. Only the init
+	// can reach it.
+	PinsPath = OwnDir + "/closed/pins"
 	// Console is the name of the caller's terminal. Its name on the host is
 	// taken by the cage's own set of pseudo-terminals.
 	Console = "/dev/console"
@@ -25,11 +28,21 @@ type Policy struct {
 	Private                    []string
 	Read, Write, Hide, Sockets []string
 	Env                        []string
+	// Names is set if the supervisor answers lookups at [Resolver].
+	Names bool
+	HomeView
+}
+
+// HomeView says how the cage's view of the user's files departs from the host's.
+type HomeView struct {
+	// Strict hides the whole home folder, but for toolchains and grants.
+	Strict bool
 }
 
 // Host holds the facts about the machine.
 type Host struct {
 	Files     Files
+	Name      string
 	User      User
 	Memory    uint64 // bytes
 	Terminal  string // the device behind stdio, if it is a terminal
@@ -127,7 +140,7 @@ func Make(policy Policy, host Host) (*Plan, error) {
 	p := &planner{policy: policy, host: host, root: &node{path: "/"}, stats: map[string]Info{}}
 	p.plan = &Plan{planner: p, Steps: make([]Step, 0, 128)}
 	p.addBase()
-	for _, add := range []func() error{p.addPrivate, p.addGrants, p.addHidden, p.setDir} {
+	for _, add := range []func() error{p.addPrivate, p.addGrants, p.addHidden, p.addNames, p.setDir} {
 		if err := add(); err != nil {
 			return nil, err
 		}

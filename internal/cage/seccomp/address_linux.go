@@ -56,6 +56,18 @@ func (c *call) callersPath(name string) string {
 	return name
 }
 
+// callersPathAt is callersPath for a name that starts at one of the caller's
+// descriptors, or is that descriptor if it is empty.
+func (c *call) callersPathAt(dir int32, name string) string {
+	switch {
+	case dir != unix.AT_FDCWD && !strings.HasPrefix(name, "/"):
+		name = strings.TrimSuffix("/dev/fd/"+strconv.Itoa(int(dir))+"/"+name, "/")
+	case name == "":
+		return ""
+	}
+	return c.callersPath(name)
+}
+
 // judge allows what Landlock's ABI 9 would: a granted socket, or one that was
 // bound in the cage.
 func (b *Broker) judge(file int, name string) error {

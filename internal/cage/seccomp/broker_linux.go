@@ -1,9 +1,11 @@
 package seccomp
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -34,9 +36,21 @@ type Broker struct {
 	Granted []string // the host's sockets that may be reached
 	Scratch []string // folders whose file system only the cage has
 
-	listener int
-	granted  map[fileID]bool
-	scratch  map[uint64]bool
+	Options Options
+
+	Supervisor Supervisor
+	// Network is set if the supervisor routes connections.
+	Network bool
+	// Watch holds the [Stem] of each program whose launch it judges, or "*".
+	Watch map[string]bool
+
+	diverter   diverter
+	admitted   bool
+	mu         sync.Mutex
+	rewritable []string
+	listener   int
+	granted    map[fileID]bool
+	scratch    map[uint64]bool
 }
 
 // notification is struct seccomp_notif.
@@ -80,8 +94,12 @@ func (b *Broker) Prepare() error {
 // Serve answers until the listener fails, and then closes it, which makes every
 // brokered call fail.
 func (b *Broker) Serve(listener int) {
+	runtime.LockOSThread()
 	b.listener = listener
-	for {
+	// This hands the processor straight to the broker and back. Kernels before
+	// 6.6 lack it, and are only slower.
+	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	for failed := shedCapabilities() != nil; !failed; {
 		// Waiting in poll, as the ioctl does not return on every kernel once the
 		// last caller is gone, and spins on others.
 		ready := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
@@ -93,13 +111,35 @@ func (b *Broker) Serve(listener int) {
 		if err == nil {
 			err = ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&c.notification))
 		}
-		if err == nil {
+		switch {
+		case err != nil:
+			failed = !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT)
+		case c.isLaunch() && !b.admitted:
+			// No other process exists yet.
+			if err = b.Supervisor.Admit(int(c.tid)); err == nil {
+				b.admitted, err = true, errContinue
+			}
+			if c.watched() && b.admitted {
+				go c.answer()
+			} else {
+				c.respond(0, err)
+			}
+		case c.ordinary():
+			c.respond(0, errContinue)
+		default:
 			go c.answer()
-		} else if !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) {
-			break
 		}
 	}
 	_ = unix.Close(listener)
+}
+
+// shedCapabilities leaves the thread only what lets it read the callers. The
+// kernel checks the capabilities of whoever makes a call, and the command must not
+// borrow the init's.
+func shedCapabilities() error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	caps := [2]unix.CapUserData{{Effective: 1 << unix.CAP_SYS_PTRACE, Permitted: 1 << unix.CAP_SYS_PTRACE}}
+	return unix.Capset(&header, &caps[0])
 }
 
 // call is one system call of a caged thread.
@@ -110,6 +150,30 @@ type call struct {
 	pidfd  int
 	opened []int
 	short  bool // the last message went out only in part
+
+	chunks     map[uint64][]byte // see rest
+	afterwards func()            // called on the same thread once the call is answered
+}
+
+func (c *call) isLaunch() bool { return c.call == unix.SYS_EXECVE || c.call == unix.SYS_EXECVEAT }
+
+func (c *call) isRename() bool {
+	return c.call == unix.SYS_RENAMEAT || c.call == unix.SYS_RENAMEAT2 || slices.Contains(archRenames(), uint32(c.call))
+}
+
+// ordinary reports, without waiting for anything, that the call is one of the many
+// that need nobody's attention.
+func (c *call) ordinary() bool {
+	switch {
+	case c.isLaunch():
+		return !c.watched()
+	case c.isRename():
+		return c.rewriteTarget() == ""
+	case c.call == unix.SYS_CONNECT && !c.broker.Options.Sockets:
+		family, err := c.peek(span(c.args[1], 2))
+		return err != nil || !c.broker.Network || binary.NativeEndian.Uint16(family) == unix.AF_UNIX
+	}
+	return false
 }
 
 // errContinue has the kernel carry out the call as it was made.
@@ -123,6 +187,12 @@ func (c *call) answer() {
 	if c.pidfd >= 0 {
 		_ = unix.Close(c.pidfd)
 	}
+	if c.respond(value, err); c.afterwards != nil {
+		c.afterwards()
+	}
+}
+
+func (c *call) respond(value int, err error) {
 	r := response{id: c.id, value: int64(value)}
 	if errors.Is(err, errContinue) {
 		r.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
@@ -138,15 +208,19 @@ func (c *call) answer() {
 }
 
 func (c *call) perform() (int, error) {
-	// The kernel checks the capabilities of whoever makes a call, and the command
-	// must not borrow the init's. This one only lets the broker read the caller.
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	caps := [2]unix.CapUserData{{Effective: 1 << unix.CAP_SYS_PTRACE, Permitted: 1 << unix.CAP_SYS_PTRACE}}
-	if err := unix.Capset(&header, &caps[0]); err != nil {
+	if err := shedCapabilities(); err != nil {
 		return 0, err
 	}
-	if c.call == unix.SYS_KILL {
+	switch {
+	case c.call == unix.SYS_KILL:
 		return 0, c.killGroup()
+	case c.isLaunch():
+		return 0, c.judgeLaunch()
+	case c.isRename():
+		if name := c.rewriteTarget(); name != "" {
+			return 0, c.rewrite(name)
+		}
+		return 0, errContinue
 	}
 	fd, err := c.descriptor(int32(c.args[0]))
 	if err != nil {
@@ -204,27 +278,6 @@ func (c *call) releaseFrom(first int) {
 		_ = unix.Close(fd)
 	}
 	c.opened = c.opened[:first]
-}
-
-// read copies the caller's memory.
-func (c *call) read(from ...unix.RemoteIovec) ([]byte, error) {
-	size := 0
-	for _, part := range from {
-		size += part.Len
-	}
-	if size == 0 {
-		return nil, nil
-	}
-	buf := make([]byte, size)
-	n, err := unix.ProcessVMReadv(int(c.tid), []unix.Iovec{{Base: &buf[0], Len: uint64(size)}}, from, 0)
-	if err == nil && (n < size || !c.waiting()) {
-		err = unix.EFAULT
-	}
-	return buf, err
-}
-
-func span(address, size uint64) unix.RemoteIovec {
-	return unix.RemoteIovec{Base: uintptr(address), Len: int(size)}
 }
 
 // block makes a call that may wait, and interrupts it as the kernel would have:

@@ -1,5 +1,6 @@
 // Package seccomp holds the cage's system call filter, and the broker that makes
-// on the command's behalf the calls that an older Landlock cannot judge.
+// on the command's behalf the calls that an older Landlock cannot judge, and brings
+// connections, launches and some renames before the supervisor.
 package seccomp
 
 import (
@@ -13,6 +14,9 @@ import (
 type Options struct {
 	Sockets bool // the broker makes every call that can name a Unix socket
 	Signals bool // the broker makes every call that can signal the caller's job
+	// Supervise has the broker see connections, renames and launches. No wall
+	// depends on that.
+	Supervise bool
 	// NoSetID refuses the set-user-ID and set-group-ID bits, for a cage whose
 	// files come to belong to another user.
 	NoSetID bool
@@ -20,10 +24,11 @@ type Options struct {
 
 // Install puts the filter on the calling thread, which must be locked and have
 // no_new_privs set. It returns the descriptor for [Broker.Serve], or -1 if the
-// options call for no broker.
+// options call for no broker. That is also the result if they only ask to
+// supervise, and another sandbox already does.
 func Install(o Options) (listener int, err error) {
 	var flags uintptr
-	if o.Sockets || o.Signals {
+	if o.Sockets || o.Signals || o.Supervise {
 		// Without the second flag, a signal would restart a call that the broker
 		// has already made.
 		flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
@@ -32,6 +37,9 @@ func Install(o Options) (listener int, err error) {
 	prog := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
 	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&prog)))
 	switch {
+	case errno == unix.EBUSY && !o.Sockets && !o.Signals:
+		o.Supervise = false
+		return Install(o)
 	case errno == unix.EBUSY:
 		return -1, fmt.Errorf("install the seccomp filter: %w: another sandbox already supervises these processes; run belay outside it, or on a kernel with Landlock ABI 9", errno)
 	case errno != 0:

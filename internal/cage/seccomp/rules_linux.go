@@ -71,8 +71,15 @@ func rules(o Options) []rule {
 		add(fail(unix.ENOSYS), unix.SYS_OPENAT2) // its mode is out of sight
 		list = append(list, archSetID(deny)...)
 	}
-	if o.Sockets {
+	if o.Sockets || o.Supervise {
 		add(unix.SECCOMP_RET_USER_NOTIF, unix.SYS_CONNECT)
+	}
+	if o.Supervise {
+		for _, call := range append(archRenames(), unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_EXECVE, unix.SYS_EXECVEAT) {
+			add(unix.SECCOMP_RET_USER_NOTIF, call)
+		}
+	}
+	if o.Sockets {
 		add(unix.SECCOMP_RET_USER_NOTIF, unix.SYS_SENDTO, isNot(5, 0))
 		add(unix.SECCOMP_RET_USER_NOTIF, unix.SYS_SENDMSG)
 		add(unix.SECCOMP_RET_USER_NOTIF, unix.SYS_SENDMMSG)

@@ -24,6 +24,14 @@ func (c *call) connect(fd int) error {
 	if err != nil {
 		return err
 	}
+	switch dst, route := c.route(fd, address); {
+	case route == Carry:
+		return c.divert(fd, dst)
+	case route != Local:
+		return unix.EACCES
+	case !c.broker.Options.Sockets:
+		return errContinue // the kernel confines it, whatever the address becomes
+	}
 	_, err = c.block(func() (int, error) {
 		return result(unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(address))), uintptr(len(address))))
 	})
