@@ -1,0 +1,227 @@
+// Package shell works out what a shell command may run, without running it.
+//
+// Start at [Analyse]. It follows the text as a shell would, on every branch
+// that it cannot rule out, and returns one [Command] for each simple command
+// met. Whatever depends on a program's output is marked [Unknown], never
+// guessed. The package judges nothing.
+package shell
+
+import (
+	"strings"
+)
+
+// Unknown stands in a value for a part that only running the command would
+// reveal. It is a Unicode noncharacter, so it survives being parsed again.
+const Unknown = "\uFDD0"
+
+// Context is what is known of the place where a command starts.
+type Context struct {
+	Dir, Home, Workspace string // absolute
+	// Env gives the environment. If nil, only HOME and PWD are set.
+	Env func(name string) (value string, set bool)
+	// Files, if not nil, lets the analysis follow symlinks, match globs and
+	// read git aliases and scripts.
+	Files Files
+}
+
+// Place says where a command runs.
+type Place uint8
+
+const (
+	Here      Place = iota
+	Remote          // on another machine
+	Container       // in a container that already exists
+	Throwaway       // in a new container, which shares only its mounts
+)
+
+// A Word is one argument after expansion.
+type Word struct {
+	// Value holds [Unknown] for each part that cannot be known.
+	Value string
+	// Glob is set if Value is a pattern, and stands for whatever it matches.
+	Glob bool
+	// Unset is set if an unset variable added nothing to Value. Such a word is
+	// kept even when empty, since the agent's own shell may know the variable.
+	Unset bool
+	// From lists the commands whose output makes up the unknown parts.
+	From []*Command
+
+	source  string  // as written, if Value would mislead a reader
+	content *Stream // of a process substitution
+}
+
+// Known reports whether all of the word is known.
+func (w Word) Known() bool { return !strings.Contains(w.Value, Unknown) }
+
+// With returns the word with another value, such as a part of its own.
+func (w Word) With(value string) Word {
+	w.Value, w.source = value, ""
+	return w
+}
+
+// String gives the value, or the word as written if the value is not known.
+func (w Word) String() string {
+	if w.source != "" {
+		return w.source
+	}
+	return strings.ReplaceAll(w.Value, Unknown, "…")
+}
+
+// A Stream is text that passes from one command to another.
+type Stream struct {
+	Text string     // with [Unknown] for each part that cannot be known
+	From []*Command // the commands that produced or relayed it
+	File string     // the file that it is read from, if its text was not looked at
+}
+
+// A Redirect opens a file for a command.
+type Redirect struct {
+	Path          Word
+	Write, Append bool
+}
+
+// A Mount makes Source, on this machine, appear at Target in a container.
+type Mount struct{ Source, Target string }
+
+// A Command is one simple command that may run.
+type Command struct {
+	// Program is the base name of the first word. It is empty if that is not
+	// known, and for a redirection without a command.
+	Program   string
+	Words     []Word
+	Dir       string // absolute, unless it starts with [Unknown]
+	Redirects []Redirect
+	Stdin     *Stream // nil if inherited
+	Code      *Stream // what a shell or interpreter is given to run, or nil
+	Place     Place
+	Mounts    []Mount
+	// Maybe is set if the command depends on a condition that is not known.
+	Maybe bool
+	// Wraps is set if what the command runs is listed too.
+	Wraps bool
+	// Implied holds what it does by itself, spelt as commands: rm for
+	// find -delete or shutil.rmtree, cat for open, sql for execute.
+	Implied []Command
+	// Script holds the commands of the script on disk that it runs.
+	Script []Command
+
+	vars    *binding
+	written map[string]*Stream
+}
+
+// Args returns the words after the program.
+func (c Command) Args() []Word {
+	if len(c.Words) == 0 {
+		return nil
+	}
+	return c.Words[1:]
+}
+
+// Text joins the words with spaces, the program by its base name.
+func (c Command) Text() string {
+	var b strings.Builder
+	for i, w := range c.Words {
+		switch {
+		case i > 0:
+			b.WriteByte(' ')
+		case c.Program != "":
+			b.WriteString(c.Program)
+			continue
+		}
+		b.WriteString(w.String())
+	}
+	return b.String()
+}
+
+// Getenv returns a variable as the command would see it, or "".
+func (c Command) Getenv(name string, ctx Context) string {
+	for b := c.vars; b != nil; b = b.next {
+		if b.name == name {
+			return join(b.values, " ").Value
+		}
+	}
+	if ctx.Env == nil || c.Place != Here {
+		return ""
+	}
+	value, _ := ctx.Env(name)
+	return value
+}
+
+// Content returns the text of the file that a word names: what the same line
+// wrote there, or else what is on disk. It returns nil if that is not known.
+func (c Command) Content(w Word, ctx Context) *Stream {
+	switch {
+	case w.content != nil:
+		return w.content
+	case w.Value == "-" || w.Value == "/dev/stdin" || w.Value == "/dev/fd/0":
+		return c.Input(ctx)
+	case c.Place != Here:
+		return nil
+	}
+	path := Abs(c.Dir, w.Value)
+	if s := c.written[path]; s != nil {
+		return s
+	}
+	return ctx.read(path)
+}
+
+// Input is Stdin, with the text of a file that feeds it if that can be read.
+func (c Command) Input(ctx Context) *Stream {
+	if c.Stdin != nil && c.Stdin.File != "" {
+		if s := ctx.read(c.Stdin.File); s != nil {
+			return s
+		}
+	}
+	return c.Stdin
+}
+
+// Literal makes words of plain strings.
+func Literal(values ...string) []Word {
+	words := make([]Word, len(values))
+	for i, v := range values {
+		words[i].Value = v
+	}
+	return words
+}
+
+func join(words []Word, sep string) Word {
+	if len(words) == 1 {
+		return words[0]
+	}
+	var out Word
+	values := make([]string, len(words))
+	for i, w := range words {
+		values[i] = w.Value
+		out.absorb(w)
+	}
+	out.Value = strings.Join(values, sep)
+	return out
+}
+
+// absorb takes over what is known about a part of the word.
+func (w *Word) absorb(part Word) {
+	w.Glob = w.Glob || part.Glob
+	w.Unset = w.Unset || part.Unset
+	w.From = sources(w.From, part.From)
+	if part.content != nil {
+		w.content = part.content
+	}
+}
+
+// sources joins two lists of commands, keeping one command per program so that
+// a long pipeline costs no more than a short one.
+func sources(a, b []*Command) []*Command {
+	if len(a) == 0 {
+		return b
+	}
+next:
+	for _, c := range b {
+		for _, have := range a {
+			if have.Program == c.Program {
+				continue next
+			}
+		}
+		a = append(a[:len(a):len(a)], c)
+	}
+	return a
+}
