@@ -47,6 +47,10 @@ func Main(args []string) int {
 	run.BecomeInit()
 	delayCollection()
 	a := &app{out: bufio.NewWriterSize(os.Stdout, 32<<10)}
+	if err := run.LeaveSudo(); err != nil {
+		a.explain(err)
+		return run.StatusFailed
+	}
 	root := a.root()
 	root.SetArgs(args)
 	cmd, err := root.ExecuteC()
@@ -96,7 +100,7 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(
 		a.runCommand(), a.checkpointCommand(), a.logCommand(), a.diffCommand(), a.showCommand(),
 		a.undoCommand(), a.redoCommand(), a.restoreCommand(), a.trashCommand(),
-		a.trustCommand(), a.gcCommand(), a.fsckCommand(),
+		a.auditCommand(), a.approveCommand(), a.trustCommand(), a.gcCommand(), a.fsckCommand(),
 	)
 	return root
 }

@@ -42,7 +42,13 @@ func (p *problem) at(file string, line int) *Error {
 func (p *problem) of(s Setting) *Error {
 	name := s.Key
 	if s.File == "" {
-		name = "--" + name
+		name = "--" + strings.ReplaceAll(name, "_", "-")
+	}
+	// These two may hold a credential.
+	if variable, _, set := strings.Cut(s.Value, "="); set && s.Key == "env" {
+		s.Value = variable + "=..."
+	} else if at := strings.LastIndexByte(s.Value, '@'); at > 0 && (s.Key == "proxy" || s.Key == "allow_host") {
+		s.Value = "..." + s.Value[at:]
 	}
 	return &Error{File: s.File, Line: s.Line, Cause: name + " " + quote(s.Value) + " " + p.cause, Suggestion: p.suggestion}
 }

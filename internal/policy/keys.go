@@ -30,14 +30,19 @@ const (
 	stringList shape = iota
 	oneString
 	stringOrInteger
+	number
+	boolean
+	portList // of strings or integers
 )
+
+func (s shape) isList() bool { return s == stringList || s == portList }
 
 // A change applies one value to p. It reports whether that needs trust, given
 // what p held before.
 type change func(p *Policy) (needsTrust bool)
 
 func keys() []key {
-	return []key{
+	return append([]key{
 		pathKey("read", canRead, func(p *Policy) *[]string { return &p.Read }, func(f Flags) []string { return f.Read }),
 		pathKey("write", canWrite, func(p *Policy) *[]string { return &p.Write }, func(f Flags) []string { return f.Write }),
 		pathKey("hide", hidden, func(p *Policy) *[]string { return &p.Hide }, func(f Flags) []string { return f.Hide }),
@@ -49,7 +54,7 @@ func keys() []key {
 		sizeKey("max_store_size", different, func(p *Policy) *int64 { return &p.MaxStoreSize }),
 		ageKey("keep", func(p *Policy) *time.Duration { return &p.Keep }),
 		ageKey("keep_rebuildable", func(p *Policy) *time.Duration { return &p.KeepRebuildable }),
-	}
+	}, cageKeys()...)
 }
 
 func lower(value, before int64) bool     { return value < before }

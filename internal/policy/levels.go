@@ -47,11 +47,22 @@ func (b *builder) addProject(project *file, trusted bool) ([]Setting, error) {
 func (b *builder) addFlags(flags Flags) error {
 	var entries []entry
 	for _, k := range keys() {
-		if k.flag == nil {
-			continue
+		values := flags.Values[k.name]
+		if k.flag != nil {
+			values = k.flag(flags)
 		}
-		for _, value := range k.flag(flags) {
-			entries = append(entries, entry{Setting: Setting{Key: k.name, Value: value}, key: &k})
+		for _, value := range values {
+			e := entry{Setting: Setting{Key: k.name, Value: value}, key: &k}
+			var bad *problem
+			if k.shape == boolean && value != "true" && value != "false" {
+				bad = &problem{"is neither true nor false", "give the flag alone"}
+			} else if k.parse != nil {
+				e.change, bad = k.parse(value)
+			}
+			if bad != nil {
+				return bad.of(e.Setting)
+			}
+			entries = append(entries, e)
 		}
 	}
 	_, err := b.add(entries, level{dir: b.env.Dir, trusted: true})

@@ -99,13 +99,13 @@ func (p *parser) expression(node *unstable.Node) *Error {
 	}
 	if first, ok := p.seen[name]; ok {
 		suggestion := "keep one of them"
-		if k.shape == stringList {
+		if k.shape.isList() {
 			suggestion = "join the two lists"
 		}
 		return &Error{p.path, line, fmt.Sprintf("%s is already set on line %d", name, first), suggestion}
 	}
 	p.seen[name] = line
-	if k.shape == stringList {
+	if k.shape.isList() {
 		return p.list(k, node.Value(), line)
 	}
 	return p.scalar(k, node.Value(), line)
@@ -114,6 +114,9 @@ func (p *parser) expression(node *unstable.Node) *Error {
 func (p *parser) list(k *key, value *unstable.Node, line int) *Error {
 	if value.Kind == unstable.String {
 		return &Error{p.path, line, k.name + " takes a list, not one string", fmt.Sprintf("write %s = [%s]", k.name, quote(string(value.Data)))}
+	}
+	if value.Kind == unstable.Integer && k.shape == portList {
+		return &Error{p.path, line, k.name + " takes a list, not one number", fmt.Sprintf("write %s = [%s]", k.name, value.Data)}
 	}
 	if value.Kind != unstable.Array {
 		return &Error{p.path, line, k.name + " takes a list of strings", k.usage()}
@@ -124,11 +127,11 @@ func (p *parser) list(k *key, value *unstable.Node, line int) *Error {
 		if item.Raw.Length > 0 {
 			line = p.line(int(item.Raw.Offset))
 		}
-		if item.Kind != unstable.String {
+		if item.Kind != unstable.String && (item.Kind != unstable.Integer || k.shape != portList) {
 			return &Error{p.path, line, k.name + " takes only strings in its list", k.usage()}
 		}
 		if count++; count > maxListLength {
-			return &Error{p.path, line, fmt.Sprintf("%s has more than %d entries", k.name, maxListLength), "name the folders that hold them"}
+			return &Error{p.path, line, fmt.Sprintf("%s has more than %d entries", k.name, maxListLength), "cover them with fewer, such as the folders that hold them"}
 		}
 		if err := p.add(k, string(item.Data), line); err != nil {
 			return err
@@ -140,14 +143,20 @@ func (p *parser) list(k *key, value *unstable.Node, line int) *Error {
 func (p *parser) scalar(k *key, value *unstable.Node, line int) *Error {
 	text := string(value.Data)
 	switch {
-	case value.Kind == unstable.String:
+	case k.shape == boolean && value.Kind != unstable.Bool:
+		return &Error{p.path, line, k.name + " takes true or false", k.usage()}
+	case value.Kind == unstable.String, k.shape == boolean, value.Kind == unstable.Float && k.shape == number:
 		return p.add(k, text, line)
-	case value.Kind == unstable.Integer && k.shape == stringOrInteger:
+	case value.Kind == unstable.Integer && (k.shape == stringOrInteger || k.shape == number):
 		if n, err := strconv.ParseInt(text, 0, 64); err == nil {
 			text = strconv.FormatInt(n, 10)
 		}
 		return p.add(k, text, line)
-	case value.Kind == unstable.Integer:
+	case k.shape == number:
+		return &Error{p.path, line, k.name + " takes a number", k.usage()}
+	case value.Kind == unstable.Integer && k.name == "timeout":
+		return &Error{p.path, line, k.name + " needs a unit", fmt.Sprintf("for seconds, write %s = %s", k.name, quote(text+"s"))}
+	case value.Kind == unstable.Integer && strings.HasPrefix(k.name, "keep"):
 		if _, bad := k.parse(text + "d"); bad == nil {
 			return &Error{p.path, line, k.name + " needs a unit", fmt.Sprintf("for days, write %s = %s", k.name, quote(text+"d"))}
 		}

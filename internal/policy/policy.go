@@ -18,6 +18,30 @@ type Policy struct {
 	// granted paths exist; hidden ones need not. One may lie inside another.
 	Read, Write, Hide, Sockets []string
 
+	// AllowHosts holds valid rules of the network's allowlist.
+	AllowHosts []string
+	Publish    []Port
+	// Resolver and Proxy are how allowed hosts are reached, if not as usual.
+	Resolver, Proxy string
+	// Env holds the variables that pass although they look like credentials, as
+	// NAME or PREFIX*, and those to set, as NAME=VALUE.
+	Env []string
+	// StrictHome hides the home folder, but for toolchains.
+	StrictHome bool
+	// Caches gives the workspace its own copy-on-write tool caches.
+	Caches bool
+	// Protect holds gitignore patterns for more files that the host executes.
+	Protect []string
+	// Cage is CageFull or CageLandlock.
+	Cage string
+	User string
+
+	// A limit of zero is none.
+	Memory  int64
+	Procs   int
+	CPUs    float64
+	Timeout time.Duration
+
 	// Exclude holds valid gitignore patterns for what history leaves out.
 	Exclude []string
 	// MaxFileSize is the size in bytes above which history leaves a file out.
@@ -54,10 +78,14 @@ func (s Setting) String() string {
 // [Env.Dir].
 type Flags struct {
 	Read, Write, Hide, Sockets []string
+	// Values holds those of every other key, by its name.
+	Values map[string][]string
 }
 
 func defaults() Policy {
 	return Policy{
+		Caches:             true,
+		Cage:               CageFull,
 		MaxFileSize:        2 << 30,
 		MaxRebuildableSize: 2 << 30,
 		MaxStoreSize:       20 << 30,

@@ -9,7 +9,7 @@ import (
 
 func TestDefaults(t *testing.T) {
 	f := newFixture(t)
-	want := Policy{MaxFileSize: 2 << 30, MaxRebuildableSize: 2 << 30, MaxStoreSize: 20 << 30, Keep: 720 * time.Hour, KeepRebuildable: 168 * time.Hour}
+	want := Policy{Caches: true, Cage: CageFull, MaxFileSize: 2 << 30, MaxRebuildableSize: 2 << 30, MaxStoreSize: 20 << 30, Keep: 720 * time.Hour, KeepRebuildable: 168 * time.Hour}
 	equal(t, "no files", f.load(Flags{}), want)
 	must(t, os.RemoveAll(f.workspace))
 	equal(t, "no workspace", f.load(Flags{}), want)
@@ -36,11 +36,12 @@ func TestLevelsAddUp(t *testing.T) {
 	f.trust()
 	f.env.Dir = f.path("home/project/sub")
 	equal(t, "policy", f.load(Flags{Read: []string{"here", "here"}, Sockets: f.paths("agent.sock")}), Policy{
-		Read:        f.paths("home/data", "home/project/sub/here"),
-		Write:       f.paths("home/project/out"),
-		Hide:        f.paths("home/project/.env", "home"),
-		Sockets:     f.paths("agent.sock"),
-		Exclude:     []string{"*.iso", "/data/"},
+		Read:    f.paths("home/data", "home/project/sub/here"),
+		Write:   f.paths("home/project/out"),
+		Hide:    f.paths("home/project/.env", "home"),
+		Sockets: f.paths("agent.sock"),
+		Exclude: []string{"*.iso", "/data/"},
+		Caches:  true, Cage: CageFull,
 		MaxFileSize: 1e9, MaxRebuildableSize: 8 << 30, MaxStoreSize: 1 << 28,
 		Keep: 14 * day, KeepRebuildable: 36 * time.Hour,
 		ProjectFile: f.path(projectPath),

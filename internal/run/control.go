@@ -20,6 +20,7 @@ import (
 // sends a greeting, and the supervisor echoes it once it is ready:
 //
 //   - for a pause, the cage is stopped until the client hangs up;
+//   - for an approval, the echo says that the run has read them all again;
 //   - for a request, that and its answer follow, each ended by a shutdown.
 //
 // Until the echo nothing has been asked, so a client that gets none can safely
@@ -28,6 +29,8 @@ import (
 type greeting [4]byte
 
 func pauseGreeting() greeting { return greeting{'s', 't', 'o', 'p'} }
+
+func approvalGreeting() greeting { return greeting{'o', 'p', 'e', 'n'} }
 
 func requestGreeting() (g greeting) {
 	binary.LittleEndian.PutUint32(g[:], wire.Shape[struct {
@@ -183,6 +186,10 @@ func (s *supervisor) serveControl(conn net.Conn) {
 			_, _ = io.Copy(io.Discard, conn)
 			return
 		}
+	case approvalGreeting():
+		s.allowApproved(false)
+		_, _ = conn.Write(want[:])
+		return
 	case requestGreeting():
 		s.serve(func() {
 			// A client that stalls must not keep the run from ending.

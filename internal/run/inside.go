@@ -66,6 +66,8 @@ func (s *supervisor) serveInside(conn net.Conn) {
 	err := json.NewDecoder(io.LimitReader(conn, maxInsideRequest)).Decode(&req)
 	if err != nil || req.Op != "checkpoint" {
 		err = history.UsageError(fmt.Sprintf(`this socket takes {"op":"checkpoint","name":NAME}, in at most %d bytes`, maxInsideRequest))
+	} else if s.audit.Redact(req.Name) != req.Name {
+		err = history.UsageError("that name holds a credential, which history must not; choose another")
 	} else {
 		err = errors.New("the run is ending")
 		s.serve(func() { saved, err = s.history.Checkpoint(req.Name, history.Agent) })

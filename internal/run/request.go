@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/belay-sh/belay/internal/audit"
 	"github.com/belay-sh/belay/internal/history"
 )
 
@@ -39,6 +40,20 @@ type Reply struct {
 // Do carries out a request. If a run is alive its supervisor does the work,
 // since it knows what has changed without a scan.
 func (w *Workspace) Do(req Request) (Reply, error) {
+	reply, err := w.do(req)
+	if r := reply.Result; r != nil && r.Step.ID != 0 && !req.Options.DryRun && !r.Blocked {
+		record := audit.Record{
+			Run: r.Step.Run.String(), Kind: audit.Undo, Verdict: audit.Allow,
+			Subject: r.Step.Label, Reason: fmt.Sprintf("step %d", r.Step.ID),
+		}
+		if _, err := w.Audit().Append(record); err != nil && w.Notify != nil {
+			w.Notify(err.Error())
+		}
+	}
+	return reply, err
+}
+
+func (w *Workspace) do(req Request) (Reply, error) {
 	if reply, asked, err := w.AskSupervisor(req); asked {
 		return reply, err
 	}

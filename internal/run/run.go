@@ -12,12 +12,15 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/belay-sh/belay/internal/audit"
 	"github.com/belay-sh/belay/internal/cage"
+	"github.com/belay-sh/belay/internal/egress"
 	"github.com/belay-sh/belay/internal/history"
 )
 
 // Exit statuses for a command that did not get to give its own.
 const (
+	StatusTimedOut    = 124
 	StatusFailed      = 125
 	StatusNotRunnable = 126
 	StatusNotFound    = 127
@@ -44,6 +47,12 @@ type Outcome struct {
 	Signal syscall.Signal
 	// Ended is zero unless the last checkpoint was taken.
 	history.Ended
+	// Refused holds each thing that was denied or held, once.
+	Refused []audit.Record
+	// Withheld names the variables that the command did not get.
+	Withheld []string
+	// Limits says in a sentence each which limits were hit.
+	Limits []string
 }
 
 type supervisor struct {
@@ -51,6 +60,13 @@ type supervisor struct {
 	history *history.History
 	cage    *cage.Cage
 	id      history.RunID
+	egress  *egress.Gate
+	audit   *audit.Recorder
+	limits  limits
+
+	withheld []string
+	// onStart is called as the command starts, and closers when the run is over.
+	onStart, closers []func()
 
 	// gate is held for reading while a request is served, and for writing to
 	// stop or to end.
@@ -71,11 +87,23 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	if err := s.openHistory(); err != nil {
 		return failed, err
 	}
-	defer func() { _ = s.history.Close() }()
+	s.onClose(func() { _ = s.history.Close() })
+	defer func() {
+		for _, closer := range slices.Backward(s.closers) {
+			closer()
+		}
+	}()
+	s.audit = &audit.Recorder{Log: w.Audit(), Redact: w.Redactor().Redact}
+	if err := s.openNetwork(); err != nil {
+		return failed, err
+	}
 
 	// The cage is built while the checkpoint is taken.
-	built := sync.OnceValue(func() (err error) {
-		s.cage, err = cage.Start(s.spec(cmd))
+	built := sync.OnceValue(func() error {
+		spec, err := s.spec(cmd)
+		if err == nil {
+			s.cage, err = cage.Start(spec)
+		}
 		return err
 	})
 	go func() { _ = built() }()
@@ -93,9 +121,9 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	})
 	defer closeControl()
 	done := cmd.Saving()
-	err := s.history.Begin(cmd.Label, func(id history.RunID) (err error) {
+	err := s.history.Begin(s.audit.Redact(cmd.Label), func(id history.RunID) (err error) {
 		if err = built(); err == nil {
-			s.id = id
+			s.id, s.audit.Run = id, id.String()
 			control, err = w.listen(id)
 		}
 		return err
@@ -108,10 +136,29 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	outcome, runErr := s.supervise(control)
 	closeControl()
 	defer cmd.Saving()()
-	if outcome.Ended, err = s.history.End(outcome.Status); err != nil {
+	outcome.Ended, err = s.history.End(outcome.Status)
+	s.report(&outcome)
+	if err != nil {
 		return failed, fmt.Errorf("the command ended with status %d, but what it changed is not saved yet: %w", outcome.Status, err)
 	}
 	return outcome, runErr
+}
+
+// onClose has work done when the run is over, the last first. Only the goroutine
+// that is preparing the run may call it.
+func (s *supervisor) onClose(closer func()) { s.closers = append(s.closers, closer) }
+
+// report completes the audit log, and the outcome from it.
+func (s *supervisor) report(outcome *Outcome) {
+	for _, text := range outcome.Limits {
+		s.audit.Add(audit.Record{Kind: audit.Limit, Verdict: audit.Deny, Subject: text})
+	}
+	var err error
+	if outcome.Refused, err = s.audit.Finish(); err != nil {
+		s.notify(fmt.Sprintf("%v; some decisions are not on record", err))
+	}
+	s.audit.Log.Prune(s.Policy.Keep)
+	outcome.Withheld = s.withheld
 }
 
 func (s *supervisor) openHistory() error {
@@ -157,7 +204,16 @@ func (s *supervisor) supervise(control net.Listener) (Outcome, error) {
 	})
 	defer watch.Stop()
 
+	s.allowApproved(true)
+	if !s.cage.Supervised() {
+		s.notify("another sandbox already watches system calls here, so these are off: the guard at exec, the cap on processes, and all access to the network")
+	}
+	for _, start := range s.onStart {
+		start()
+	}
+
 	s.setRunning(true)
+	finish := s.watchLimits()
 	status, err := s.cage.Run()
 	s.gate.Lock()
 	s.ended = true
@@ -173,7 +229,9 @@ func (s *supervisor) supervise(control net.Listener) (Outcome, error) {
 		// Nothing may be left to write while the last checkpoint is taken.
 		_ = s.cage.Close()
 	}
-	return Outcome{Status: status, Signal: s.cage.Signaled()}, err
+	outcome := Outcome{Status: status, Signal: s.cage.Signaled()}
+	finish(&outcome)
+	return outcome, err
 }
 
 // serve does work for a client, unless the command has ended.
@@ -189,7 +247,11 @@ func (s *supervisor) serve(work func()) {
 // holds no lock.
 func (s *supervisor) suspend() (resume func()) {
 	s.gate.Lock()
-	return s.gate.Unlock
+	return func() {
+		// The user may have stopped the run in order to approve something.
+		s.allowApproved(true)
+		s.gate.Unlock()
+	}
 }
 
 func accept(listener net.Listener, limit int, serve func(net.Conn)) {

@@ -7,23 +7,34 @@ import (
 	"strings"
 
 	"github.com/belay-sh/belay/internal/cage"
+	"github.com/belay-sh/belay/internal/policy"
+	"github.com/belay-sh/belay/internal/secret"
 	"github.com/belay-sh/belay/internal/tree"
 )
 
 // spec translates the policy for the cage.
-func (s *supervisor) spec(cmd Command) cage.Spec {
+func (s *supervisor) spec(cmd Command) (cage.Spec, error) {
 	p := &s.Policy
 	spec := cage.Spec{
 		Workspace: s.Path, Dir: cmd.Dir, Home: s.Env.Home, Private: []string{s.Env.StateDir, s.Env.ConfigDir},
 		Read: p.Read, Write: p.Write, Hide: p.Hide, Sockets: p.Sockets,
-		Args: cmd.Args, Env: withPWD(os.Environ(), cmd.Dir), Suspend: s.suspend,
+		User: p.User, Network: network{s.egress}, Args: cmd.Args, Suspend: s.suspend,
 	}
+	if p.Cage == policy.CageLandlock {
+		spec.Tier = cage.Landlock
+	}
+	spec.HostEnv = os.Environ()
+	spec.Env, s.withheld = secret.Filter(s.egress.Env(withPWD(os.Environ(), cmd.Dir)), p.Env)
 	named := tree.Paths(slices.Concat(p.Read, p.Write, p.Hide))
 	if shared := s.history.SharedGit; shared != "" && (len(named) == 0 || !named.Covers(shared)) {
 		guarded := slices.DeleteFunc(othersInSharedGit(shared, s.Path), func(path string) bool { return slices.Contains(named, path) })
 		spec.Write, spec.Read = slices.Concat(p.Write, []string{shared}), slices.Concat(p.Read, guarded)
 	}
-	return spec
+	if err := s.prepareHome(&spec); err != nil {
+		return spec, err
+	}
+	err := s.prepareLimits(&spec)
+	return spec, err
 }
 
 // othersInSharedGit lists what a linked worktree has no business writing in the

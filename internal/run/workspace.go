@@ -13,6 +13,7 @@ import (
 	"github.com/belay-sh/belay/internal/history"
 	"github.com/belay-sh/belay/internal/ignore"
 	"github.com/belay-sh/belay/internal/policy"
+	"github.com/belay-sh/belay/internal/secret"
 	"github.com/belay-sh/belay/internal/store"
 	"github.com/belay-sh/belay/internal/tree"
 )
@@ -67,6 +68,9 @@ func (w *Workspace) config() (history.Config, error) {
 	}
 	return config, err
 }
+
+// Redactor returns what takes this process's credentials out of text.
+func (w *Workspace) Redactor() secret.Redactor { return secret.NewRedactor(os.Environ(), w.Policy.Env) }
 
 // above returns value if it is above base, and otherwise 0.
 func above[T ~int64](value, base T) T {

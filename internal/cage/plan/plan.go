@@ -37,6 +37,9 @@ type Policy struct {
 type HomeView struct {
 	// Strict hides the whole home folder, but for toolchains and grants.
 	Strict bool
+	// HostEnv holds the caller's variables, which say where its credential stores
+	// are even if the command gets others.
+	HostEnv []string
 }
 
 // Host holds the facts about the machine.

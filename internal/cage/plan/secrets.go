@@ -117,10 +117,11 @@ func (p *planner) secrets() []resolved {
 			add(home+base.dir, base.table)
 		}
 		add(p.getenv(base.variable), base.table)
+		add(Getenv(p.policy.HostEnv, base.variable), base.table)
 	}
 	for entry := range strings.FieldsSeq(movedSecrets) {
 		variable, name, _ := strings.Cut(entry, "/")
-		for dir := range strings.SplitSeq(p.getenv(variable), ":") {
+		for dir := range strings.SplitSeq(p.getenv(variable)+":"+Getenv(p.policy.HostEnv, variable), ":") {
 			if dir != "" && !path.IsAbs(dir) {
 				dir = path.Join(p.policy.Dir, dir)
 			}

@@ -1,0 +1,200 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-sh/belay/internal/audit"
+	"github.com/belay-sh/belay/internal/egress/hosts"
+	"github.com/belay-sh/belay/internal/run"
+)
+
+type approveOptions struct{ always, granted, revoke, dryRun bool }
+
+func (a *app) approveCommand() *cobra.Command {
+	var o approveOptions
+	cmd := &cobra.Command{
+		Use:   "approve [ID | HOST | PATH]",
+		Short: "List or grant what was refused or held",
+		Long: `List what was refused or held, or grant one of them.
+
+A host opens in the live run, or else in the next one; with --always, in every
+run in this workspace. An action passes once. A held file is put in place.`,
+		Example: `  belay approve
+  belay approve registry.npmjs.org --always`,
+		Args: atMost(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			w, err := a.recorded()
+			switch {
+			case err != nil:
+				return err
+			case o.granted && (len(args) > 0 || o.always || o.revoke), o.revoke && o.always:
+				return usagef("--always, --granted and --revoke do not go together, and --granted takes no argument")
+			case o.granted:
+				return a.listGranted(w)
+			case len(args) == 0 && (o.always || o.revoke):
+				return usagef("name an id or a host; `%s approve` lists them", a.belay())
+			case len(args) == 0:
+				return a.listPending(w)
+			case o.revoke:
+				return a.revoke(w, args[0], o)
+			}
+			return a.approve(w, args[0], o)
+		},
+	}
+	cmd.Flags().BoolVar(&o.always, "always", false, "open the host for good, in this workspace")
+	cmd.Flags().BoolVar(&o.granted, "granted", false, "list the approvals that stand")
+	cmd.Flags().BoolVar(&o.revoke, "revoke", false, "withdraw an approval, for runs that start later")
+	dryRunFlag(cmd, &o.dryRun)
+	return cmd
+}
+
+// pending returns all that waits for the user. A host's subject is its rule.
+func (a *app) pending(w *run.Workspace) ([]audit.Record, error) {
+	list, err := w.Audit().Pending()
+	for i, r := range list {
+		list[i].Subject = cmp.Or(r.Grant, r.Subject)
+	}
+	return list, err
+}
+
+func kindWord(kind audit.Kind) string {
+	return cmp.Or(map[audit.Kind]string{audit.Network: "host", audit.Guard: "action"}[kind], string(kind))
+}
+
+func (a *app) listPending(w *run.Workspace) error {
+	list, err := a.pending(w)
+	for _, r := range list {
+		if a.json {
+			err = errors.Join(err, writeJSON(a.out, toJSONRecord(r)))
+			continue
+		}
+		line := fmt.Sprintf("%s  %s  %-4s %-6s  %s", audit.ID(r.Key), r.Time.Local().Format(time.DateTime), cmp.Or(r.Run, "-"), kindWord(r.Kind), r.Subject)
+		r.Key = ""
+		a.printf("%s\n", harmless(line+remarks(r)))
+	}
+	if err == nil && len(list) == 0 && !a.json {
+		a.say("nothing waits for approval")
+	}
+	return err
+}
+
+func (a *app) approve(w *run.Workspace, arg string, o approveOptions) error {
+	list, err := a.pending(w)
+	if err != nil {
+		return err
+	}
+	path, _ := treePath(w, arg)
+	list = slices.DeleteFunc(list, func(r audit.Record) bool {
+		return !namesKey(arg, r.Key) && (r.Kind != audit.File || r.Subject != path)
+	})
+	var chosen audit.Record
+	switch {
+	case len(list) > 1:
+		return usagef("%s stands for several things; name one by its longer id:\n%s", quote(arg),
+			strings.Join(each(list, func(r audit.Record) string { return r.Key[:24] + "  " + brief(r) }), "\n"))
+	case len(list) == 1:
+		chosen = list[0]
+	default:
+		if chosen, err = a.namedHost(arg); err != nil {
+			return err
+		}
+	}
+	if o.always && chosen.Kind != audit.Network {
+		return usagef("--always is for hosts; to allow an action for good, set its rule in the policy file")
+	}
+	approval := audit.Approval{Time: time.Now(), Kind: chosen.Kind, Subject: chosen.Subject, Key: chosen.Key, Always: o.always}
+	live := 0
+	if !o.dryRun {
+		if live, err = w.Approve(approval); err != nil {
+			return err
+		}
+	}
+	scope := "once, within a day"
+	switch {
+	case o.always:
+		scope = "for every run in this workspace"
+	case live > 0:
+		scope = "for the live run"
+	case chosen.Kind == audit.Network:
+		scope = "for the next run, within a day; --always keeps it"
+	}
+	return a.reportApproval(approval, "approved", " "+scope, o.dryRun)
+}
+
+func namesKey(arg, key string) bool {
+	return len(arg) >= len(audit.ID(key)) && strings.HasPrefix(key, arg)
+}
+
+// namedHost takes arg as a host, which need not have been refused yet.
+func (a *app) namedHost(arg string) (audit.Record, error) {
+	if _, err := os.Lstat(arg); err == nil || !strings.ContainsAny(arg, ".:@*") {
+		return audit.Record{}, usagef("nothing is held as %s; `%s approve` lists what is", quote(arg), a.belay())
+	}
+	if bad := hosts.Check(arg); bad != nil {
+		return audit.Record{}, usagef("%s is not held, and %s; %s", quote(arg), bad.Cause, bad.Remedy)
+	}
+	rule := strings.ToLower(arg)
+	return audit.Record{Kind: audit.Network, Subject: rule, Key: audit.KeyOf(audit.Network, rule)}, nil
+}
+
+func (a *app) revoke(w *run.Workspace, arg string, o approveOptions) error {
+	for _, approval := range w.Audit().Approvals() {
+		if !namesKey(arg, approval.Key) && !strings.EqualFold(arg, approval.Subject) {
+			continue
+		}
+		if !o.dryRun {
+			if err := w.Audit().Revoke(approval); err != nil {
+				return err
+			}
+		}
+		return a.reportApproval(approval, "revoked", "", o.dryRun)
+	}
+	return usagef("%s is not approved; `%s approve --granted` lists what is", quote(arg), a.belay())
+}
+
+type jsonApproval struct {
+	ID      string     `json:"id"`
+	Time    time.Time  `json:"time"`
+	Kind    audit.Kind `json:"kind"`
+	Subject string     `json:"subject"`
+	Always  bool       `json:"always"`
+	DryRun  bool       `json:"dry_run"`
+}
+
+func toJSONApproval(p audit.Approval, dryRun bool) jsonApproval {
+	return jsonApproval{audit.ID(p.Key), p.Time, p.Kind, p.Subject, p.Always, dryRun}
+}
+
+func (a *app) reportApproval(p audit.Approval, verb, scope string, dryRun bool) error {
+	if a.json {
+		return writeJSON(a.out, toJSONApproval(p, dryRun))
+	} else if dryRun {
+		verb = "dry run: would have " + verb
+	}
+	a.printf("%s the %s `%s`%s\n", verb, kindWord(p.Kind), harmless(p.Subject), scope)
+	return nil
+}
+
+func (a *app) listGranted(w *run.Workspace) (err error) {
+	list := w.Audit().Approvals()
+	for _, p := range list {
+		if a.json {
+			err = errors.Join(err, writeJSON(a.out, toJSONApproval(p, false)))
+			continue
+		}
+		scope := map[bool]string{true: "always", false: "once"}[p.Always]
+		a.printf("%s  %s  %-6s  %-6s  %s\n", audit.ID(p.Key), p.Time.Local().Format(time.DateTime), scope, kindWord(p.Kind), harmless(p.Subject))
+	}
+	if len(list) == 0 && !a.json {
+		a.say("no approval stands")
+	}
+	return err
+}

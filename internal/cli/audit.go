@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-sh/belay/internal/audit"
+)
+
+type auditQuery struct {
+	since   time.Time
+	run     string
+	refused bool
+}
+
+func (a *app) auditCommand() *cobra.Command {
+	var q auditQuery
+	var since string
+	cmd := &cobra.Command{
+		Use:   "audit [--since TIME] [--run ID] [--refused]",
+		Short: "List every decision, oldest first",
+		Long: `List every decision, oldest first: connections, the guard's verdicts, held
+files, limits, approvals and undos. No run and no undo can change this log.`,
+		Example: `  belay audit --refused
+  belay audit --run r3 --json`,
+		Args: atMost(0),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if cmd.Flags().Changed("since") {
+				if q.since, err = parseTime(since, time.Now()); err != nil {
+					return err
+				}
+			}
+			if cmd.Flags().Changed("run") {
+				id, err := parseRun(q.run)
+				if err != nil {
+					return err
+				}
+				q.run = id.String()
+			}
+			return a.audit(q)
+		},
+	}
+	cmd.Flags().StringVar(&since, "since", "", "only decisions since `TIME`, such as 2h or 2026-03-01T09:00")
+	cmd.Flags().StringVar(&q.run, "run", "", "only those of the run `ID`")
+	cmd.Flags().BoolVar(&q.refused, "refused", false, "only what was denied or held")
+	return cmd
+}
+
+func (a *app) audit(q auditQuery) error {
+	w, err := a.withHistory()
+	if err != nil {
+		return err
+	}
+	shown := 0
+	damaged, err := w.Audit().Read(q.since, func(r audit.Record) error {
+		if q.run != "" && r.Run != q.run || q.refused && r.Verdict != audit.Deny && r.Verdict != audit.Ask {
+			return nil
+		}
+		if shown++; a.json {
+			return writeJSON(a.out, toJSONRecord(r))
+		}
+		line := fmt.Sprintf("%s  %-4s %-7s %-5s  %s", r.Time.Local().Format(time.DateTime), cmp.Or(r.Run, "-"), r.Kind, r.Verdict, r.Subject)
+		a.printf("%s\n", harmless(line+remarks(r)))
+		return nil
+	})
+	if damaged > 0 {
+		a.say("%s of the audit log cannot be read, as after a crash or a full disk", plural(damaged, "line"))
+	} else if err == nil && shown == 0 && !a.json {
+		a.say("no decision is on record")
+	}
+	return err
+}
+
+func remarks(r audit.Record) string {
+	var parts []string
+	for _, part := range []struct {
+		set  bool
+		text string
+	}{
+		{r.Rule != "", "rule " + r.Rule}, {r.Reason != "", r.Reason}, {r.Count > 1, number(r.Count) + " times"},
+		{r.Key != "", "id " + audit.ID(r.Key)}, {r.Claim, "as claimed"},
+	} {
+		if part.set {
+			parts = append(parts, part.text)
+		}
+	}
+	if len(parts) == 0 {
+		return ""
+	}
+	return "  (" + strings.Join(parts, "; ") + ")"
+}
+
+type jsonRecord struct {
+	Time    time.Time     `json:"time"`
+	Run     string        `json:"run"`
+	Kind    audit.Kind    `json:"kind"`
+	Verdict audit.Verdict `json:"verdict"`
+	Subject string        `json:"subject"`
+	Via     string        `json:"via"`
+	Rule    string        `json:"rule"`
+	Reason  string        `json:"reason"`
+	ID      string        `json:"id"`
+	Grant   string        `json:"grant"`
+	Count   int           `json:"count"`
+	Claim   bool          `json:"claim"`
+}
+
+func toJSONRecord(r audit.Record) jsonRecord {
+	return jsonRecord{r.Time, r.Run, r.Kind, r.Verdict, r.Subject, r.Via, r.Rule, r.Reason, audit.ID(r.Key), r.Grant, max(r.Count, 1), r.Claim}
+}

@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/belay-sh/belay/internal/policy"
+)
+
+// keyFlag collects the values of a flag that stands for a policy key, which the
+// policy then checks as it does a file's.
+type keyFlag struct {
+	flags     *policy.Flags
+	key, kind string
+}
+
+func (f keyFlag) Set(value string) error {
+	if f.flags.Values == nil {
+		f.flags.Values = map[string][]string{}
+	}
+	f.flags.Values[f.key] = append(f.flags.Values[f.key], value)
+	return nil
+}
+
+func (f keyFlag) String() string { return "" }
+func (f keyFlag) Type() string   { return f.kind }
+
+// addPolicyFlags adds the flags that say what a run may reach.
+func addPolicyFlags(f *pflag.FlagSet, flags *policy.Flags) {
+	f.SortFlags = false
+	f.StringArrayVar(&flags.Read, "read", nil, "let it read `PATH`, and not write it")
+	f.StringArrayVar(&flags.Write, "write", nil, "let it write `PATH`; outside the workspace there is no undo")
+	f.StringArrayVar(&flags.Hide, "hide", nil, "put `PATH` out of its reach")
+	f.StringArrayVar(&flags.Sockets, "socket", nil, "let it connect to the Unix socket at `PATH`")
+	for _, flag := range [][2]string{
+		{"allow-host", "let it reach `HOST[:PORT]`, *.example.com, a group such as @npm, or localhost:PORT"},
+		{"publish", "reach its `PORT` from the host's loopback; HOST_PORT:PORT to choose the number"},
+		{"resolver", "look allowed names up at the DNS server at `ADDRESS`"},
+		{"proxy", "send allowed connections through the proxy at `URL` (default: $HTTPS_PROXY)"},
+		{"env", "pass the credential in the variable `NAME`, or set NAME=VALUE"},
+		{"strict-home", "hide the whole home folder, but for toolchains"},
+		{"memory", "limit its memory to `SIZE`, such as 8G"},
+		{"procs", "limit it to `N` processes and threads"},
+		{"cpus", "limit it to the time of `N` processors"},
+		{"timeout", "end it after `TIME`, such as 2h, with status 124"},
+		{"user", "run it as the user `NAME`; needs sudo"},
+		{"cage", "use the `TIER` full, or the weaker landlock where user namespaces are blocked"},
+	} {
+		value := keyFlag{flags, strings.ReplaceAll(flag[0], "-", "_"), "string"}
+		if flag[0] == "strict-home" {
+			value.kind = "bool"
+			f.VarPF(value, flag[0], "", flag[1]).NoOptDefVal = "true"
+		} else {
+			f.Var(value, flag[0], flag[1])
+		}
+	}
+}

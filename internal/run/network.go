@@ -1,0 +1,98 @@
+package run
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/belay-sh/belay/internal/audit"
+	"github.com/belay-sh/belay/internal/cage"
+	"github.com/belay-sh/belay/internal/egress"
+	"github.com/belay-sh/belay/internal/policy"
+)
+
+// network is the gate, as the cage sees it.
+type network struct{ *egress.Gate }
+
+func (n network) Route(dst netip.AddrPort) cage.Route {
+	switch n.Gate.Route(dst) {
+	case egress.Local:
+		return cage.Local
+	case egress.Carry:
+		return cage.Carry
+	}
+	return cage.Refuse
+}
+
+// openNetwork makes the gate, and takes the host's ports that are to be published.
+func (s *supervisor) openNetwork() (err error) {
+	p := &s.Policy
+	proxy, noProxy := egress.ProxyFromEnv(os.Environ())
+	s.egress, err = egress.New(egress.Config{
+		Allow: p.AllowHosts, Resolver: p.Resolver, Proxy: cmp.Or(p.Proxy, proxy), NoProxy: noProxy, Decided: s.decided,
+	})
+	if err != nil {
+		return err
+	}
+	s.onClose(s.egress.Close)
+	for _, port := range p.Publish {
+		if p.Cage == policy.CageLandlock && port.Host == port.Cage {
+			continue // that tier's loopback is the host's
+		}
+		listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(port.Host)})
+		if err != nil {
+			return publishError(port, err)
+		}
+		s.publish(listener, port.Cage)
+		// A browser may try localhost's other address first. Not every host has it.
+		if listener, err = net.ListenTCP("tcp6", &net.TCPAddr{IP: net.IPv6loopback, Port: int(port.Host)}); err == nil {
+			s.publish(listener, port.Cage)
+		}
+	}
+	return nil
+}
+
+func publishError(port policy.Port, err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		err = errno
+	}
+	return fmt.Errorf("publish port %d: %w; choose another port of the host with --publish OTHER:%d", port.Host, err, port.Cage)
+}
+
+func (s *supervisor) publish(listener net.Listener, port uint16) {
+	s.onClose(func() { _ = listener.Close() })
+	s.onStart = append(s.onStart, func() {
+		go egress.Publish(listener, func() (net.Conn, error) { return s.cage.Dial(port) })
+	})
+}
+
+func (s *supervisor) decided(d egress.Decision) {
+	r := audit.Record{Kind: audit.Network, Verdict: audit.Deny, Subject: d.Host, Via: d.Via, Rule: d.Rule, Reason: d.Reason, Grant: d.Grant}
+	if d.Port != 0 {
+		r.Subject = net.JoinHostPort(strings.Trim(d.Host, "[]"), strconv.Itoa(d.Port))
+	}
+	if d.Allowed {
+		r.Verdict = audit.Allow
+	} else if d.Grant != "" {
+		r.Key = audit.KeyOf(audit.Network, d.Grant)
+	}
+	s.audit.Add(r)
+}
+
+// allowApproved opens the hosts that the user has approved. With use, those that
+// are good for one run are good for no other afterwards.
+func (s *supervisor) allowApproved(use bool) {
+	for _, a := range s.audit.Log.Approvals() {
+		if a.Kind == audit.Network && (!use || s.audit.Log.Use(a.Key)) {
+			if err := s.egress.Allow(a.Subject); err != nil {
+				s.notify(fmt.Sprintf("an approved host stays closed: %v", err))
+			}
+		}
+	}
+}
