@@ -1,10 +1,21 @@
-// Package egress is the only way from the cage to the network.
+// Package egress is the only way from the cage to the network: a resolver, a
+// proxy and the allowlist that both obey.
+//
+// It listens on nothing. The supervisor asks [Gate.Route] about each TCP
+// connection that a caged program opens, and hands those to be carried to
+// [Gate.Serve].
 package egress
 
 import (
-	"errors"
+	"context"
+	"fmt"
+	"io"
 	"net"
 	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/belay-sh/belay/internal/egress/hosts"
 )
@@ -56,21 +67,183 @@ func ProxyAddr() netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 80}), 3128)
 }
 
-// A Gate filters one run's connections. As yet it carries none.
-type Gate struct{}
+const (
+	maxConnections = 4096
+	maxHandshakes  = 2048
+	maxHandshake   = 64 << 10 // bytes in a ClientHello or the head of a request
+	handshakeTime  = 10 * time.Second
+	dialTime       = 30 * time.Second
+)
 
-func New(Config) (*Gate, error)                             { return &Gate{}, nil }
-func CheckResolver(string) *hosts.Problem                   { return nil }
-func CheckProxy(string) *hosts.Problem                      { return nil }
-func Publish(l net.Listener, dial func() (net.Conn, error)) { _ = l.Close() }
-func (g *Gate) Serve(conn net.Conn, dst netip.AddrPort)     { _ = conn.Close() }
-func (g *Gate) ServeDNS(c net.PacketConn)                   { _ = c.Close() }
-func (g *Gate) Allow(rule string) error                     { return errors.ErrUnsupported }
-func (g *Gate) Close()                                      {}
+// A Gate filters and carries one run's connections. Its methods may be called
+// from any goroutine.
+type Gate struct {
+	decided func(Decision)
+	chain   *chain // nil without an upstream proxy
+	rules   atomic.Pointer[hosts.List]
 
+	names   names
+	refused lookupLog
+	answers answers
+	own     ownAddrs
+
+	connections, handshakes quota
+	handshakeTime           time.Duration
+	dial                    func(ctx context.Context, network, address string) (net.Conn, error)
+
+	ctx     context.Context // ends with Close
+	cancel  context.CancelFunc
+	mu      sync.Mutex // orders Allow, and serving.Add before Close
+	serving sync.WaitGroup
+}
+
+// New returns a gate. It opens nothing and starts nothing.
+func New(c Config) (*Gate, error) {
+	g := &Gate{decided: c.Decided, handshakeTime: handshakeTime, dial: new(net.Dialer).DialContext}
+	g.connections.limit, g.handshakes.limit = connectionLimit(), maxHandshakes
+	g.own.list = net.InterfaceAddrs
+	if g.decided == nil {
+		g.decided = func(Decision) {}
+	}
+	var rules hosts.List
+	for _, rule := range c.Allow {
+		parsed, err := parseRule(rule)
+		if err != nil {
+			return nil, err
+		}
+		rules = append(rules, parsed...)
+	}
+	g.rules.Store(&rules)
+	if p := g.answers.init(c.Resolver); p != nil {
+		return nil, fmt.Errorf("the resolver %.80q %s; %s", c.Resolver, p.Cause, p.Remedy)
+	}
+	if c.Proxy != "" {
+		var p *hosts.Problem
+		if g.chain, p = parseChain(c.Proxy, c.NoProxy); p != nil {
+			// Not quoted, since it may hold a password.
+			return nil, fmt.Errorf("the proxy's URL %s; %s", p.Cause, p.Remedy)
+		}
+	}
+	g.ctx, g.cancel = context.WithCancel(context.Background())
+	return g, nil
+}
+
+func parseRule(rule string) (hosts.List, error) {
+	parsed, p := hosts.Parse(rule)
+	if p != nil {
+		return nil, fmt.Errorf("%.80q %s; %s", rule, p.Cause, p.Remedy)
+	}
+	return parsed, nil
+}
+
+// Allow adds a rule, for every lookup and connection from now on.
+func (g *Gate) Allow(rule string) error {
+	parsed, err := parseRule(rule)
+	if err != nil {
+		return err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	rules := slices.Concat(g.list(), parsed)
+	g.rules.Store(&rules)
+	return nil
+}
+
+func (g *Gate) list() hosts.List { return *g.rules.Load() }
+
+// Close closes whatever was given to Serve and ServeDNS, and waits for them and
+// for Route. After it nothing is carried, and Decided is not called.
+func (g *Gate) Close() {
+	g.mu.Lock()
+	g.cancel()
+	g.mu.Unlock()
+	g.serving.Wait()
+	g.refused.flush(g.decided)
+}
+
+// enter reports whether the gate is open. If so, Close waits for serving.Done.
+func (g *Gate) enter() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.ctx.Err() != nil {
+		return false
+	}
+	g.serving.Add(1)
+	return true
+}
+
+// adopt ties c to the gate's life, and returns the function that closes it sooner.
+func (g *Gate) adopt(c io.Closer) (closeNow func()) { return closeWith(g.ctx, c) }
+
+func closeWith(ctx context.Context, c io.Closer) (closeNow func()) {
+	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
+	return func() {
+		stop()
+		_ = c.Close()
+	}
+}
+
+// Route says what becomes of a connection to dst, and reports a refusal. It
+// never waits for the network.
 func (g *Gate) Route(dst netip.AddrPort) Route {
-	if dst.Addr().IsLoopback() {
+	if !g.enter() {
+		return Refuse
+	}
+	defer g.serving.Done()
+	dst = netip.AddrPortFrom(hosts.At(dst.Addr()).Addr, dst.Port())
+	if dst == ResolverAddr() || dst == ProxyAddr() {
+		return Carry
+	}
+	t, no := g.judge(hosts.At(dst.Addr()), int(dst.Port()), viaDirect)
+	switch {
+	case no == nil:
+		return Carry
+	case t.host.Addr.IsLoopback() && !g.names.issued(dst.Addr()):
 		return Local
 	}
+	g.decided(no.Decision)
 	return Refuse
 }
+
+// Serve carries a connection that was meant for dst, judging it afresh. It
+// returns when the connection has ended, and closes conn.
+func (g *Gate) Serve(conn net.Conn, dst netip.AddrPort) {
+	defer g.adopt(conn)()
+	if !g.enter() {
+		return
+	}
+	defer g.serving.Done()
+	dst = netip.AddrPortFrom(hosts.At(dst.Addr()).Addr, dst.Port())
+	if !g.connections.take() {
+		g.decided(Decision{Via: viaDirect, Reason: fmt.Sprintf("%d connections are open already", g.connections.limit)})
+		reset(conn)
+		return
+	}
+	defer g.connections.give()
+	s := &session{gate: g, target: target{via: viaDirect}}
+	s.client = &reader{conn: conn, slots: &g.handshakes, limit: g.handshakeTime}
+	switch dst {
+	case ResolverAddr():
+		g.serveDNSStream(conn)
+	case ProxyAddr():
+		s.end(s.serveProxy())
+	default:
+		s.end(s.serveDirect(hosts.At(dst.Addr()), int(dst.Port())))
+	}
+}
+
+// A quota counts things in use, up to a limit.
+type quota struct {
+	limit int64
+	used  atomic.Int64
+}
+
+func (q *quota) take() bool {
+	if q.used.Add(1) > q.limit {
+		q.give()
+		return false
+	}
+	return true
+}
+
+func (q *quota) give() { q.used.Add(-1) }

@@ -17,8 +17,9 @@ func (g Group) Members() []string { return strings.Fields(g.members) }
 // Groups returns every group, in order of name.
 //
 // A group has the hosts that its tools download from. It has no domain under
-// which anyone can get a server or a bucket, such as *.amazonaws.com or
-// storage.googleapis.com, and no host that serves only for uploads.
+// which anyone can get a server, such as *.amazonaws.com, and no host that serves
+// only for uploads. storage.googleapis.com holds anyone's buckets, but Go's
+// module proxy redirects to it for large modules, by no narrower name.
 func Groups() []Group {
 	return []Group{
 		{"@apk", `dl-cdn.alpinelinux.org`},
@@ -55,7 +56,7 @@ func Groups() []Group {
 			github-cloud.s3.amazonaws.com`},
 		{"@gitlab", `gitlab.com gitlab.com:22 altssh.gitlab.com:443 registry.gitlab.com cdn.registry.gitlab-static.net
 			cdn.artifacts.gitlab-static.net`},
-		{"@go", `proxy.golang.org sum.golang.org go.dev golang.org dl.google.com vuln.go.dev`},
+		{"@go", `proxy.golang.org sum.golang.org go.dev golang.org dl.google.com vuln.go.dev storage.googleapis.com`},
 		{"@hackage", `hackage.haskell.org downloads.haskell.org`},
 		{"@hex", `repo.hex.pm builds.hex.pm`},
 		{"@huggingface", `huggingface.co hf.co *.hf.co cdn-lfs.huggingface.co`},

@@ -1,0 +1,100 @@
+package egress
+
+import (
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	toEnd         = -1
+	lastWordsTime = 30 * time.Second
+)
+
+// errWrite is a failure to write. What the same peer has sent is still to be read.
+const errWrite = plainError("the other side no longer reads")
+
+func send(dst io.Writer, b []byte) error {
+	if len(b) > 0 {
+		if _, err := dst.Write(b); err != nil {
+			return errWrite
+		}
+	}
+	return nil
+}
+
+// copyBuffered is pump for connections that cannot be spliced.
+func copyBuffered(dst, src net.Conn, n int64) error {
+	buf := make([]byte, 32<<10)
+	for n != 0 {
+		got, err := src.Read(buf[:chunk(n, len(buf))])
+		if err := send(dst, buf[:got]); err != nil {
+			return err
+		}
+		if n != toEnd {
+			n -= int64(got)
+		}
+		if err != nil && n != 0 {
+			return err
+		}
+	}
+	return nil
+}
+
+// chunk returns how many of n bytes to read into a given room.
+func chunk(n int64, room int) int {
+	if n == toEnd {
+		return room
+	}
+	return int(min(n, int64(room)))
+}
+
+// finish passes on to dst the way in which the stream from src ended. A stream
+// that broke off must not look complete.
+func finish(dst, src net.Conn, err error) {
+	switch {
+	case err == nil || errors.Is(err, io.EOF):
+		closeWrite(dst)
+	case errors.Is(err, errWrite):
+		// dst is gone, but src should still get its last words. It may never read
+		// them, if it is stuck writing to us.
+		_ = src.SetWriteDeadline(time.Now().Add(lastWordsTime))
+	default:
+		reset(dst)
+	}
+}
+
+func closeWrite(conn net.Conn) {
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+	} else {
+		_ = conn.Close()
+	}
+}
+
+func reset(conn net.Conn) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	_ = conn.Close()
+}
+
+// join copies both ways until both have ended.
+func join(a, b net.Conn) {
+	var back sync.WaitGroup
+	back.Go(func() { finish(a, b, pump(a, b, toEnd)) })
+	finish(b, a, pump(b, a, toEnd))
+	back.Wait()
+}
+
+// connectionLimit leaves the supervisor the descriptors that its checkpoints need.
+func connectionLimit() int64 {
+	var files syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil {
+		return maxConnections
+	}
+	return int64(min(maxConnections, files.Cur/4))
+}
