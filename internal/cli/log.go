@@ -88,7 +88,7 @@ func (a *app) listSteps(r *reading, q logQuery) error {
 		} else if err != nil {
 			return err
 		}
-		if !wanted && (len(q.paths) > 0 || !q.all && s.Name == "") {
+		if !wanted && (len(q.paths) > 0 || !q.all && s.Name == "" && len(s.Within) == 0) {
 			continue
 		}
 		if shown++; !a.json {
@@ -133,6 +133,11 @@ func (l logLayout) appendStep(b []byte, s *history.Step, undone bool) []byte {
 	if s.Status > 0 {
 		b = fmt.Appendf(b, "; exit %d", s.Status)
 	}
+	if n := len(s.Within); n == 1 {
+		b = fmt.Appendf(b, "; checkpoint %d.1 within", s.ID)
+	} else if n > 1 {
+		b = fmt.Appendf(b, "; checkpoints %d.1 to %[1]d.%d within", s.ID, n)
+	}
 	for _, mark := range []struct {
 		set  bool
 		text string
@@ -156,6 +161,8 @@ type jsonStep struct {
 	Label  string         `json:"label"`
 	Name   string         `json:"name"`
 	jsonCounts
+	Turn        int   `json:"turn"`
+	Within      int   `json:"within"`
 	Status      *int  `json:"status,omitempty"`
 	Reverts     []int `json:"reverts,omitempty"`
 	Undone      bool  `json:"undone"`
@@ -168,7 +175,7 @@ type jsonStep struct {
 func toJSONStep(s *history.Step, undone bool) jsonStep {
 	row := jsonStep{
 		ID: s.ID, Run: s.Run.String(), Time: s.Time, Author: s.Author, Kind: s.Kind, Label: s.Label, Name: s.Name,
-		jsonCounts: jsonCounts(s.Counts), Reverts: s.Reverts, Undone: undone, Partial: s.Is(history.Partial),
+		jsonCounts: jsonCounts(s.Counts), Turn: s.Turn, Within: len(s.Within), Reverts: s.Reverts, Undone: undone, Partial: s.Is(history.Partial),
 		Overlaps: s.Is(history.Overlaps), Interrupted: s.Is(history.Interrupted), Busy: s.Is(history.Busy),
 	}
 	if s.Status >= 0 {

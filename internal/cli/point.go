@@ -34,6 +34,11 @@ func parsePoint(text string, now time.Time) (history.Point, error) {
 	if n, ok := parseNumber(text); ok {
 		return history.Point{Step: n}, nil
 	}
+	before, after, _ := strings.Cut(text, ".")
+	step, isStep := parseNumber(before)
+	if within, ok := parseNumber(after); ok && isStep {
+		return history.Point{Step: step, Within: within}, nil
+	}
 	if text == "now" {
 		return history.Point{}, nil
 	}

@@ -112,7 +112,10 @@ func (h *History) advance(d *draft, s Step, after Checkpoint, always bool) error
 	} else if err != nil {
 		return err
 	}
-	if always || s.Counts.Any() {
+	if len(d.steps) == 0 {
+		s.Within = h.log.within
+	}
+	if always || s.Counts.Any() || len(s.Within) > 0 {
 		s.ID, s.Time, s.Before, s.After = d.nextID, h.Now(), d.head, after
 		if len(d.report.Busy) > 0 {
 			s.Flags |= Busy
@@ -129,6 +132,9 @@ func (h *History) advance(d *draft, s Step, after Checkpoint, always bool) error
 
 func (h *History) commandStep(id RunID) Step {
 	s := Step{Run: id, Turn: 1, Kind: KindCommand, Author: Agent, Label: h.log.Run(id).Label, Status: -1}
+	if id == h.run {
+		s.Label, s.Turn = cmp.Or(h.action.label, s.Label), max(h.action.turn, 1)
+	}
 	if len(h.log.open) > 1 {
 		s.Flags = Overlaps
 	}
@@ -136,13 +142,17 @@ func (h *History) commandStep(id RunID) Step {
 }
 
 // owner returns the step that unrecorded changes belong to: while a run is
-// alive they cannot be told from its own, and otherwise they are the user's.
+// alive or an action goes on they cannot be told from its own, and otherwise they
+// are the user's.
 func (h *History) owner() Step {
 	switch open := h.log.open; {
 	case slices.Contains(open, h.run):
 		return h.commandStep(h.run)
 	case len(open) > 0:
 		return h.commandStep(open[len(open)-1])
+	}
+	if a := h.acting(); a.label != "" {
+		return Step{Turn: a.turn, Kind: KindCommand, Author: Agent, Label: a.label}
 	}
 	return Step{Kind: KindEdits, Author: User, Label: "your edits", Flags: Implicit}
 }

@@ -86,8 +86,9 @@ func (h *History) losses() (list []Loss) {
 	for i := range h.log.Steps {
 		s := &h.log.Steps[i]
 		step = s.ID
-		_ = walker.Walk(s.Before.Root, s.Before.Evicted)
-		_ = walker.Walk(s.After.Root, s.After.Evicted)
+		for _, c := range append([]Checkpoint{s.Before, s.After}, s.Within...) {
+			_ = walker.Walk(c.Root, c.Evicted)
+		}
 	}
 	for _, run := range h.log.Runs {
 		step = run.firstStep

@@ -50,8 +50,9 @@ type History struct {
 	rescue   bool          // set during work that has to succeed, whatever it must leave out
 	budget   int64         // set while working in the reserve
 	stopBeat func()
-	named    int // names given by the run's command
-	marked   int // checkpoints asked for by the run's command
+	action   action // the run's
+	named    int    // names given by the run's command
+	marked   int    // checkpoints asked for by the run's command
 }
 
 // Open opens an existing history, or returns ErrEmpty.

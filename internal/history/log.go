@@ -18,6 +18,8 @@ type Log struct {
 	head      *Checkpoint // the last tree recorded
 	open      []RunID     // runs with no last step yet
 	intent    *intent
+	within    []Checkpoint // of the step to come
+	action    action
 	retention retention
 }
 
@@ -48,6 +50,7 @@ func (l *Log) addRecord(record []byte, seen texts) bool {
 		if r.Err() != nil || s.ID == 0 || len(l.Steps) > 0 && s.ID <= l.Steps[len(l.Steps)-1].ID {
 			return false
 		}
+		s.Within, l.within = l.within, nil
 		l.Steps = append(l.Steps, s)
 		l.head, l.intent = &l.Steps[len(l.Steps)-1].After, nil
 		k.nextStep, k.nextRun = max(k.nextStep, s.ID+1), max(k.nextRun, s.Run+1)
@@ -67,6 +70,18 @@ func (l *Log) addRecord(record []byte, seen texts) bool {
 			return false
 		}
 		l.intent, k.nextStep = &i, max(k.nextStep, i.step.ID+1)
+	case tagWithin:
+		c := readCheckpoint(r)
+		if r.Err() != nil {
+			return false
+		}
+		l.within = append(l.within, c)
+	case tagAction:
+		a := readAction(r)
+		if r.Err() != nil {
+			return false
+		}
+		l.action = a
 	case tagRetention:
 		stored := readRetention(r)
 		if r.Err() != nil {

@@ -15,6 +15,8 @@ const (
 	tagRun       = 2
 	tagIntent    = 3
 	tagRetention = 4
+	tagWithin    = 5 // a checkpoint of the step whose record comes next
+	tagAction    = 6 // what an agent with no run is doing
 )
 
 // An intent is written before files are. The step with its number ends it.
@@ -158,4 +160,21 @@ func readRetention(r *wire.Reader) retention {
 		ranAt: readTime(r), keptSince: readTime(r), warnedAt: readTime(r), warnedOf: readTime(r),
 		size: r.Int(), raised: Retention{time.Duration(r.Int()), time.Duration(r.Int()), r.Int()},
 	}
+}
+
+func withinRecord(c *Checkpoint) []byte { return appendCheckpoint([]byte{tagWithin}, c) }
+
+func withinRecords(checkpoints []Checkpoint) (records [][]byte) {
+	for i := range checkpoints {
+		records = append(records, withinRecord(&checkpoints[i]))
+	}
+	return records
+}
+
+func (a *action) record() []byte {
+	return appendTime(appendInts(wire.AppendString([]byte{tagAction}, a.label), a.turn, bit(a.slight, 1)), a.since)
+}
+
+func readAction(r *wire.Reader) action {
+	return action{label: r.Text(), turn: readInt(r), slight: r.UintMax(1) == 1, since: readTime(r)}
 }

@@ -20,8 +20,10 @@ func usagef(format string, args ...any) error { return UsageError(fmt.Sprintf(fo
 // files.
 type Point struct {
 	Step int // the tree before this step
-	Name string
-	Time time.Time
+	// Within goes with Step, for one of the checkpoints within it, counted from 1.
+	Within int
+	Name   string
+	Time   time.Time
 }
 
 // IsNow reports whether p stands for the present files.
@@ -29,6 +31,8 @@ func (p Point) IsNow() bool { return p.Step == 0 && p.Name == "" && p.Time.IsZer
 
 func (p Point) String() string {
 	switch {
+	case p.Within != 0:
+		return fmt.Sprintf("%d.%d", p.Step, p.Within)
 	case p.Step != 0:
 		return strconv.Itoa(p.Step)
 	case p.Name != "":
@@ -77,12 +81,17 @@ func (l *Log) Resolve(p Point) (Checkpoint, error) {
 		return Checkpoint{}, fmt.Errorf("no checkpoint is named %q; `belay log` shows the names", p.Name)
 	case !p.Time.IsZero():
 		return l.at(p)
-	case p.Step == l.retention.nextStep && l.head != nil:
+	case p.Step == l.retention.nextStep && p.Within == 0 && l.head != nil:
 		return *l.head, nil // the step to come begins here
 	}
 	s, err := l.Step(p.Step)
-	if err != nil {
+	switch {
+	case err != nil:
 		return Checkpoint{}, err
+	case p.Within > len(s.Within):
+		return Checkpoint{}, fmt.Errorf("there is no checkpoint %s; `belay log` says which steps have some within them", p)
+	case p.Within > 0:
+		return s.Within[p.Within-1], nil
 	}
 	return s.Before, nil
 }

@@ -168,7 +168,14 @@ func (l *Log) units() (units []*unit) {
 			}
 		}
 		u.steps, u.checkpoints = append(u.steps, s), append(u.checkpoints, &s.Before, &s.After)
+		s.Within = slices.Clone(s.Within)
+		for j := range s.Within {
+			u.checkpoints = append(u.checkpoints, &s.Within[j])
+		}
 		u.protected = u.protected || i == len(l.Steps)-1
+	}
+	for i := range l.within {
+		units = append(units, &unit{checkpoints: []*Checkpoint{&l.within[i]}, protected: true})
 	}
 	for i := range l.Runs {
 		run := &l.Runs[i]
@@ -342,10 +349,13 @@ func (h *History) drop(log *Log, dropped []*unit, m *marker, thorough bool) erro
 		s := &log.Steps[i]
 		addRuns(func(run *Run) bool { return run.firstStep <= s.ID })
 		if !gone[&s.Before] {
-			records = append(records, s.record())
+			records = append(append(records, withinRecords(s.Within)...), s.record())
 		}
 	}
 	addRuns(func(*Run) bool { return true })
+	if records = append(records, withinRecords(log.within)...); log.action.turn != 0 {
+		records = append(records, log.action.record())
+	}
 	if err := h.store.Rewrite(records); err != nil {
 		return err
 	}

@@ -19,12 +19,17 @@ const (
 	beatEvery  = 250 * time.Millisecond
 )
 
+func clip(label string) string {
+	if len(label) > maxLabel {
+		return strings.ToValidUTF8(label[:maxLabel], "") + "…"
+	}
+	return label
+}
+
 // Begin takes the checkpoint before a run, and makes this History the run's.
 // It calls reachable, with the lock held, before others can learn of the run.
 func (h *History) Begin(label string, reachable func(RunID) error) error {
-	if len(label) > maxLabel {
-		label = strings.ToValidUTF8(label[:maxLabel], "") + "…"
-	}
+	label = clip(label)
 	var refusal error
 	err := h.locked(func() error {
 		h.store.KeepReserve()

@@ -130,7 +130,9 @@ type Step struct {
 	// Status is the command's exit status in a step that ends a run, or -1.
 	Status        int
 	Before, After Checkpoint
-	Counts        Counts
+	// Within holds the checkpoints that were taken while it went on, oldest first.
+	Within []Checkpoint
+	Counts Counts
 	// Reverts lists the steps that this one takes back.
 	Reverts []int
 }

@@ -37,10 +37,10 @@ func (h *History) Trash(present Checkpoint, paths tree.Paths) (list []Trashed, e
 	seen := map[string]bool{}
 	for i := range slices.Backward(h.log.Steps) {
 		s := &h.log.Steps[i]
-		if c := s.Counts; c.Deleted+c.Folders+c.Git == 0 {
+		if !s.mayDelete() {
 			continue
 		}
-		err := h.Changes(s.Before, s.After, paths, func(c tree.Change) error {
+		err := h.changesBackward(s, paths, func(c tree.Change) error {
 			whole := c.Rebuildable != "" || tree.InGit(c.Path)
 			if !seen[c.Path] && isDeletion(c) && (whole || !c.From.IsDir() || h.isEmpty(c.From)) {
 				seen[c.Path] = true
@@ -63,6 +63,16 @@ func (h *History) Trash(present Checkpoint, paths tree.Paths) (list []Trashed, e
 		}
 	}
 	return list, nil
+}
+
+// changesBackward is Changes for each stretch of a step, the last first.
+func (h *History) changesBackward(s *Step, paths tree.Paths, visit func(tree.Change) error) error {
+	for _, part := range slices.Backward(s.stretches()) {
+		if err := h.Changes(part.before, part.after, paths, visit); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func isDeletion(c tree.Change) bool {
@@ -94,8 +104,10 @@ func (h *History) Untrash(opts Options) (Result, error) {
 				for i, steps := range sources {
 					m.Paths = paths[i : i+1]
 					for _, s := range steps {
-						if present, err = m.Undelete(present, s.Before.Root, s.After.Root, span{s.Before, s.After}.known()); err != nil {
-							return present, err
+						for _, part := range slices.Backward(s.stretches()) {
+							if present, err = m.Undelete(present, part.before.Root, part.after.Root, part.known()); err != nil {
+								return present, err
+							}
 						}
 					}
 				}
@@ -123,10 +135,11 @@ func (h *History) deleters(all []Step, present Checkpoint, path string) (steps [
 		if len(steps) > 0 && (steps[0].Kind != KindCommand || s.Run < steps[0].Run && s.Kind == KindCommand) {
 			break
 		}
-		if c := s.Counts; c.Deleted+c.Folders+c.Git == 0 || len(steps) > 0 && (s.Run != steps[0].Run || s.Kind != KindCommand) {
+		if !s.mayDelete() || len(steps) > 0 && (s.Run != steps[0].Run || s.Kind != KindCommand) {
 			continue
 		}
-		if err := h.Changes(s.Before, s.After, tree.Paths{path}, func(c tree.Change) error {
+		found := false
+		if err := h.changesBackward(s, tree.Paths{path}, func(c tree.Change) error {
 			if c.Path == path && c.From.Kind == tree.Omitted && unsaved == 0 {
 				unsaved = c.From.Why
 			}
@@ -136,10 +149,13 @@ func (h *History) deleters(all []Step, present Checkpoint, path string) (steps [
 			if now, err := h.Trees.Lookup(present.Root, c.Path); err != nil || now.Exists() {
 				return err
 			}
-			steps = append(steps, *s)
+			found = true
 			return fs.SkipAll
 		}); err != nil {
 			return nil, err
+		}
+		if found {
+			steps = append(steps, *s)
 		}
 	}
 	switch {

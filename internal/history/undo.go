@@ -124,12 +124,15 @@ func (h *History) pick(sel Selection, all []Step, d *draft, paths tree.Paths) (s
 		run = latest.Run
 	}
 	what = "run " + run.String()
-	if sel.Turn {
+	if run == 0 {
+		// An agent with hooks and no run has only turns.
+		what, sel.Turn = fmt.Sprintf("turn %d", latest.Turn), true
+	} else if sel.Turn {
 		what = fmt.Sprintf("turn %d of %s", latest.Turn, what)
 	}
 	changed := func(s Step) bool { return s.Counts.Any() }
 	steps = slices.DeleteFunc(stepsOf(all, run), func(s Step) bool { return undone[s.ID] || sel.Turn && s.Turn != latest.Turn })
-	if !slices.ContainsFunc(steps, changed) {
+	if !slices.ContainsFunc(steps, changed) && run != 0 {
 		// Asked for by number, a run can be taken back again, for what was kept.
 		steps = stepsOf(all, run)
 	}

@@ -63,6 +63,7 @@ type supervisor struct {
 	egress  *egress.Gate
 	audit   *audit.Recorder
 	limits  limits
+	steps   *steps
 
 	withheld []string
 	// onStart is called as the command starts, and closers when the run is over.
@@ -83,7 +84,7 @@ type supervisor struct {
 // is meaningful with an error too.
 func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	failed := Outcome{Status: StatusFailed}
-	s := &supervisor{Workspace: w}
+	s := &supervisor{Workspace: w, steps: newSteps(cmd)}
 	if err := s.openHistory(); err != nil {
 		return failed, err
 	}

@@ -20,6 +20,7 @@ func (s *supervisor) spec(cmd Command) (cage.Spec, error) {
 		Read: p.Read, Write: p.Write, Hide: p.Hide, Sockets: p.Sockets,
 		User: p.User, Network: network{s.egress}, Args: cmd.Args, Suspend: s.suspend,
 	}
+	spec.Guard = cage.Guard{Programs: shells(), Judge: s.judgeLaunch}
 	if p.Cage == policy.CageLandlock {
 		spec.Tier = cage.Landlock
 	}

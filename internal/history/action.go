@@ -1,0 +1,162 @@
+package history
+
+import (
+	"slices"
+	"time"
+)
+
+// An Action is something that the agent is about to do: a tool call or a command.
+type Action struct {
+	// Label names it. With none, changes are the run's, or with no run the user's.
+	Label string
+	// NewTurn is set if a prompt comes before it.
+	NewTurn bool
+	// Slight is set if it is not worth a step unless it changes something.
+	Slight bool
+}
+
+// action is the Action in progress. A run keeps it in memory. With no run, the
+// journal carries it from one process to the next.
+type action struct {
+	label  string
+	turn   int
+	slight bool
+	since  time.Time
+}
+
+// abandonedAfter is how long an action with no run can last. Nothing says that
+// its agent has died, and the user's later edits must not pass for its work.
+const abandonedAfter = 20 * time.Minute
+
+// acting returns the action that present changes belong to.
+func (h *History) acting() action {
+	if h.run != 0 {
+		return h.action
+	}
+	a := h.log.action
+	if h.Now().Sub(a.since) > abandonedAfter {
+		a.label = ""
+	}
+	return a
+}
+
+// Act takes a checkpoint, which ends the step of the action before. What changes
+// from then on is the new action's.
+func (h *History) Act(a Action) error { return h.act(a, h.unlessFull) }
+
+// EndAct ends the action's step. It does its best on a full disk, since the
+// changes have been made.
+func (h *History) EndAct() error { return h.act(Action{}, h.evenIfFull) }
+
+func (h *History) act(a Action, attempt func(func() error) error) error {
+	return h.locked(func() error {
+		if h.run == 0 {
+			h.store.KeepReserve()
+		}
+		if err := attempt(func() error { return h.switchAction(a) }); err != nil {
+			return err
+		}
+		if h.run == 0 && a.NewTurn {
+			h.retainIfDue()
+		}
+		return nil
+	})
+}
+
+func (h *History) switchAction(a Action) error {
+	d, last := h.newDraft(), h.acting()
+	if err := h.capture(d, true); err != nil {
+		return err
+	}
+	write := h.append
+	var err error
+	switch {
+	case h.log.head == nil:
+		err = h.advance(d, Step{Kind: KindCheckpoint, Author: Agent, Label: "checkpoint"}, d.head, true)
+	case len(d.steps) > 0:
+	default:
+		// The tree is as it was recorded, so a power cut could take only a label.
+		if write = h.appendLightly; last.label != "" && !last.slight {
+			err = h.advance(d, h.owner(), d.head, true)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	next := action{label: clip(a.Label), turn: last.turn + bit(a.NewTurn, 1), slight: a.Slight, since: h.Now()}
+	if h.run == 0 {
+		next.turn = max(next.turn, 1)
+		return write(append(d.records(), next.record())...)
+	}
+	if err := write(d.records()...); err != nil {
+		return err
+	}
+	h.action = next
+	return nil
+}
+
+func (h *History) appendLightly(records ...[]byte) error {
+	if len(records) == 0 {
+		return nil
+	}
+	if err := h.store.AppendRepeatable(records...); err != nil {
+		return err
+	}
+	return h.read()
+}
+
+// Save takes a checkpoint in a live run before a program destroys something.
+//
+// With a label, the changes so far become a step, and the next has that label; if
+// there are none, nothing happens and saved is false. With no label the step goes
+// on, and holds the checkpoint as one of those Within it.
+func (h *History) Save(label string) (saved bool, err error) {
+	err = h.locked(func() error {
+		return h.unlessFull(func() error {
+			d := h.newDraft()
+			if label == "" {
+				saved, err = h.saveWithin(d)
+				return err
+			}
+			if err := h.capture(d, true); err != nil {
+				return err
+			}
+			if err := h.append(d.records()...); err != nil || len(d.steps) == 0 {
+				return err
+			}
+			saved, h.action.label, h.action.slight = true, clip(label), true
+			return nil
+		})
+	})
+	return saved, err
+}
+
+func (h *History) saveWithin(d *draft) (saved bool, err error) {
+	present, err := h.scan(d, true)
+	if err != nil {
+		return false, err
+	}
+	last := d.head
+	if n := len(h.log.within); n > 0 {
+		last = h.log.within[n-1]
+	}
+	if last.Root.Ref == present.Root.Ref {
+		return false, nil
+	}
+	return true, h.append(withinRecord(&present))
+}
+
+// stretches returns the step's trees in pairs, from each to the next.
+func (s *Step) stretches() []span {
+	trees := slices.Concat([]Checkpoint{s.Before}, s.Within, []Checkpoint{s.After})
+	pairs := make([]span, len(trees)-1)
+	for i := range pairs {
+		pairs[i] = span{trees[i], trees[i+1]}
+	}
+	return pairs
+}
+
+// mayDelete reports whether the step can have deleted anything.
+func (s *Step) mayDelete() bool {
+	return s.Counts.Deleted+s.Counts.Folders+s.Counts.Git > 0 || len(s.Within) > 0
+}

@@ -1,0 +1,14 @@
+package run
+
+import (
+	"errors"
+
+	"github.com/belay-sh/belay/internal/cage"
+)
+
+// judgeLaunch is the one path at exec: judge, then checkpoint.
+func (s *supervisor) judgeLaunch(l cage.Launch) error {
+	err := errors.New("the run is ending")
+	s.serve(func() { err = s.beforeLaunch(l, false) })
+	return err
+}

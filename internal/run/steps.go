@@ -1,0 +1,196 @@
+package run
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/belay-sh/belay/internal/cage"
+	"github.com/belay-sh/belay/internal/history"
+)
+
+// steps decides where a run's steps begin. An agent's hooks say so if it has any.
+// Otherwise each shell command that it starts is one, and so is what follows a
+// program that destroys something.
+type steps struct {
+	mu       sync.Mutex
+	calls    []string // the tool calls that are in progress
+	newTurn  bool
+	label    string // of the call or shell command in progress, or of the run
+	splits   int    // how many steps destructive programs have made of it
+	shells   []int  // the pids of the latest shell commands
+	launches int
+	// wrapped is set while the first shell command is still to come from a
+	// launcher such as npx, and so will be the agent itself.
+	wrapped bool
+
+	major, minor allowance
+}
+
+// An agent's commands come far slower than these rates, and a build's far faster.
+const (
+	majorBurst, majorRate = 200, 2 // shell commands, and git's discards
+	minorBurst, minorRate = 32, 1  // rm, mv and the like
+	maxSplits             = 8
+	maxRemembered         = 256
+)
+
+// allowance is a number of checkpoints that refills with time.
+type allowance struct {
+	left, burst, rate float64
+	at                time.Time
+}
+
+func (a *allowance) has() bool {
+	now := time.Now()
+	a.left, a.at = min(a.burst, a.left+now.Sub(a.at).Seconds()*a.rate), now
+	return a.left >= 1
+}
+
+// spend counts a slow checkpoint as several, and one that found nothing as less.
+func (a *allowance) spend(saved bool) {
+	cost := min(float64(time.Since(a.at))/float64(20*time.Millisecond), 10)
+	if saved {
+		cost = max(cost, 1)
+	}
+	a.left -= max(cost, 0.25)
+}
+
+func newSteps(cmd Command) *steps {
+	return &steps{
+		label:   cmd.Label,
+		wrapped: slices.Contains(strings.Fields("npx npm pnpm pnpx yarn bunx"), path.Base(cmd.Args[0])),
+		major:   allowance{burst: majorBurst, rate: majorRate},
+		minor:   allowance{burst: minorBurst, rate: minorRate},
+	}
+}
+
+func shells() []string { return strings.Fields("sh bash dash zsh ksh mksh ash fish") }
+
+// shellCommand returns the text of a launch such as `bash -lc TEXT`.
+func shellCommand(args []string) (text string, ok bool) {
+	if len(args) == 0 || !slices.Contains(shells(), strings.TrimPrefix(path.Base(args[0]), "-")) {
+		return "", false
+	}
+	for i := 1; i < len(args); i++ {
+		switch arg := args[i]; {
+		case arg == "--rcfile" || arg == "--init-file":
+			i++
+		case strings.HasPrefix(arg, "--"):
+		case len(arg) > 1 && (arg[0] == '-' || arg[0] == '+'):
+			ok = ok || strings.Contains(arg, "c")
+			i += strings.Count(strings.ToLower(arg), "o")
+		default:
+			return arg, ok
+		}
+	}
+	return "", false
+}
+
+// act has the history begin an action. The caller holds the lock of s.steps.
+func (s *supervisor) act(label string, slight bool) error {
+	t := s.steps
+	label = s.audit.Redact(label)
+	if err := s.history.Act(history.Action{Label: label, NewTurn: t.newTurn, Slight: slight}); err != nil {
+		return err
+	}
+	t.label, t.newTurn, t.splits, t.minor.left = label, false, 0, max(t.minor.left, maxSplits)
+	return nil
+}
+
+// beginTurn says that a prompt has come.
+func (s *supervisor) beginTurn() {
+	s.steps.mu.Lock()
+	defer s.steps.mu.Unlock()
+	s.steps.newTurn = true
+}
+
+// beginCall takes the checkpoint before a tool call. The caller must be inside serve.
+func (s *supervisor) beginCall(id, label string) error {
+	t := s.steps
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := s.act(label, false); err != nil {
+		return err
+	}
+	t.calls = append(t.calls[max(0, len(t.calls)-maxRemembered):], id)
+	return nil
+}
+
+// endCall says that a call is over, or with no id that all are. The step ends with
+// the last of them. The caller must be inside serve.
+func (s *supervisor) endCall(id string) error {
+	t := s.steps
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	before := len(t.calls)
+	if t.calls = slices.DeleteFunc(t.calls, func(open string) bool { return id == "" || open == id }); len(t.calls) > 0 || before == 0 {
+		return nil
+	}
+	return s.history.EndAct()
+}
+
+// beforeLaunch takes the checkpoint that a launch calls for, if any. The caller
+// must be inside serve.
+func (s *supervisor) beforeLaunch(l cage.Launch, destructive bool) (err error) {
+	t := s.steps
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	text, isShell := shellCommand(l.Args)
+	t.launches++
+	switch {
+	case t.launches == 1 && len(l.Lineage) == 1:
+		// The run's own checkpoint is as good.
+	case isShell && t.begins(l, text):
+		if t.major.has() {
+			err = s.act(text, true)
+			t.major.spend(true)
+		}
+	case destructive:
+		err = s.saveBefore(l)
+	}
+	if err != nil {
+		return fmt.Errorf("[guardrail] %s was not started, as the checkpoint before it failed: %w", path.Base(l.Path), err)
+	}
+	return nil
+}
+
+// begins reports whether a shell command is one of the agent's own, rather than a
+// part of one or a hook.
+func (t *steps) begins(l cage.Launch, text string) bool {
+	if wrapped := t.wrapped; wrapped || len(t.calls) > 0 || strings.Contains(text, "belay hook ") {
+		t.wrapped = false
+		return false
+	}
+	if len(l.Lineage) == 0 || slices.ContainsFunc(l.Lineage, func(pid int) bool { return slices.Contains(t.shells, pid) }) {
+		return false
+	}
+	if len(l.Lineage) > 1 { // else the run's command has replaced itself, and is still the agent
+		t.shells = append(t.shells[max(0, len(t.shells)-maxRemembered):], l.Lineage[0])
+	}
+	return true
+}
+
+func (s *supervisor) saveBefore(l cage.Launch) error {
+	t := s.steps
+	budget := &t.minor
+	if strings.HasPrefix(path.Base(l.Path), "git") {
+		budget = &t.major
+	}
+	if !budget.has() {
+		return nil
+	}
+	label := ""
+	if len(t.calls) == 0 && t.splits < maxSplits && len(l.Args) > 0 {
+		words := append([]string{path.Base(l.Args[0])}, l.Args[1:min(len(l.Args), 8)]...)
+		label = fmt.Sprintf("%.1500s (from %.400s)", t.label, s.audit.Redact(strings.Join(words, " ")))
+	}
+	saved, err := s.history.Save(label)
+	if budget.spend(saved); saved {
+		t.splits++
+	}
+	return err
+}
