@@ -41,6 +41,8 @@ func TestScripts(t *testing.T) {
 		"tell":     tell,
 		"signal":   signalRun,
 		"finish":   finish,
+		"web":      startWeb,
+		"saw":      webSaw,
 	}
 	testscript.Run(t, params)
 }
@@ -54,6 +56,7 @@ type state struct {
 	env   []string
 	marks map[string]manifest
 	runs  map[string]*liveRun
+	web   *web
 }
 
 type stateKey struct{}
