@@ -10,6 +10,8 @@ package policy
 import (
 	"fmt"
 	"time"
+
+	"github.com/belay-sh/belay/internal/guard/rails"
 )
 
 // A Policy is what a run may reach and what its history keeps.
@@ -54,6 +56,13 @@ type Policy struct {
 	Keep time.Duration
 	// KeepRebuildable is the same for rebuildable folders.
 	KeepRebuildable time.Duration
+
+	// Role names the role in force. If it is empty, that is the default one.
+	Role string
+	// Notify is the command that is told of held actions and of a run's end.
+	Notify []string
+	// Guard holds the guardrails file, the roles and the changed built-in rules.
+	Guard rails.Config
 
 	// Untrusted lists the project's settings that were skipped for want of trust.
 	Untrusted []Setting

@@ -1,0 +1,49 @@
+package rails
+
+import (
+	"slices"
+
+	"github.com/belay-sh/belay/internal/guard/builtin"
+)
+
+// Default returns a built-in rule's own action.
+func Default(rule *builtin.Rule) Action {
+	var a Action
+	_ = a.UnmarshalText([]byte(rule.Default)) // an unknown name leaves Deny
+	return a
+}
+
+// RuleNames returns the ids of the built-in rules, and their families.
+func RuleNames() (ids, families []string) {
+	for _, rule := range builtin.Rules() {
+		if ids = append(ids, rule.ID); !slices.Contains(families, rule.Family) {
+			families = append(families, rule.Family)
+		}
+	}
+	return ids, families
+}
+
+// Overrides returns what it means to give an action to the rule or family with
+// that name, but for the rules in except. It reports whether any rule would be
+// looser than it now is.
+//
+// A rule for careful roles stays so when its family is named, unless the family
+// has no other kind: git = "deny" should not deny every `git restore`.
+func (c *Config) Overrides(name string, action Action, source string, except []string) (changes map[string]Override, looser bool) {
+	rules := builtin.Rules()
+	mixed := slices.ContainsFunc(rules, func(r builtin.Rule) bool { return r.Family == name && !r.Careful })
+	changes = map[string]Override{}
+	for i := range rules {
+		rule := &rules[i]
+		if rule.ID != name && (rule.Family != name || slices.Contains(except, rule.ID)) {
+			continue
+		}
+		before, changed := c.Rules[rule.ID]
+		if !changed {
+			before.Action = Default(rule)
+		}
+		looser = looser || action > before.Action
+		changes[rule.ID] = Override{Source: source, Action: action, Always: !mixed || before.Always && before.Action != Allow}
+	}
+	return changes, looser
+}
