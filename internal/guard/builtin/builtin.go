@@ -3,7 +3,11 @@
 // rule, and the caller's policy says what follows from it.
 package builtin
 
-import "github.com/belay-sh/belay/internal/guard/shell"
+import (
+	"slices"
+
+	"github.com/belay-sh/belay/internal/guard/shell"
+)
 
 // Class says whether a checkpoint can take an action back.
 type Class string
@@ -44,25 +48,48 @@ type Finding struct {
 }
 
 // Rules returns every rule, by family. The caller must not change them.
-func Rules() []Rule { return nil }
+func Rules() []Rule { return rules }
 
-// Check applies every rule, the careful ones included.
-func Check(commands []shell.Command, ctx shell.Context) []Finding { return nil }
+// Check applies every rule, the careful ones included, to what [shell.Analyse]
+// or [shell.Unwrap] returned.
+func Check(commands []shell.Command, ctx shell.Context) []Finding {
+	j := newJudge(ctx)
+	j.commands(commands)
+	return j.result()
+}
 
-// CheckExec applies the irreversible rules to one launch.
-func CheckExec(path string, argv []string, ctx shell.Context) []Finding { return nil }
+// CheckExec applies the irreversible rules to one launch: path is the resolved
+// program file, and argv is as given.
+func CheckExec(path string, argv []string, ctx shell.Context) []Finding {
+	j := newJudge(ctx)
+	j.launch = true
+	commands, err := shell.Launch(path, argv, j.ctx)
+	if err != nil {
+		j.c = shell.Command{Words: shell.Literal(argv...)}
+		j.report("unchecked", err.Error())
+	}
+	j.commands(commands)
+	return slices.DeleteFunc(j.result(), func(f Finding) bool { return f.Rule.Class != Irreversible })
+}
 
-// Programs returns the base names that CheckExec can have a finding for.
-func Programs() []string { return nil }
-
-// Destructive reports whether a command changes or deletes local state.
-func Destructive(c shell.Command) bool { return false }
-
-// Reads returns the paths that a command reads, and whether it only reads.
-func Reads(c shell.Command) (paths []string, onlyReads bool) { return nil, false }
-
-// CheckRead judges a read by an agent's file tool.
-func CheckRead(path string, ctx shell.Context) []Finding { return nil }
+// CheckRead judges a read of a file, or a search of a folder, by an agent's
+// file tool. The path may be relative to ctx.Dir, start with ~ or be a glob.
+func CheckRead(path string, ctx shell.Context) []Finding {
+	j, w := fileTool("read", path, ctx)
+	j.secret(w, true)
+	return j.result()
+}
 
 // CheckWrite judges a write by an agent's file tool.
-func CheckWrite(path string, ctx shell.Context) []Finding { return nil }
+func CheckWrite(path string, ctx shell.Context) []Finding {
+	j, w := fileTool("write", path, ctx)
+	w.Glob = false
+	j.write(w, edits)
+	return j.result()
+}
+
+func fileTool(verb, path string, ctx shell.Context) (*judge, shell.Word) {
+	j := newJudge(ctx)
+	j.c = shell.Command{Words: shell.Literal(verb, path), Dir: shell.Abs(ctx.Workspace, ctx.Dir)}
+	return j, shell.Word{Value: j.tilde(path), Glob: shell.IsPattern(path)}
+}

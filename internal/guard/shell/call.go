@@ -119,7 +119,7 @@ func (a *analyser) emit(words []Word, st state, f frame) *Command {
 func (a *analyser) describe(words []Word, st state, f frame) *Command {
 	c := &Command{
 		Words: words, Dir: st.dir, Redirects: f.redirects, Stdin: f.stdin,
-		Place: f.place, Mounts: f.mounts, Maybe: f.maybe, vars: st.vars, written: a.written,
+		Place: f.place, Mounts: f.mounts, Maybe: f.maybe, Captured: f.stdout != nil, vars: st.vars, written: a.written,
 	}
 	// Whoever judges the command reads all of this again.
 	cost := stepCost + 16*len(words) + len(st.dir)*len(words)/8
@@ -155,7 +155,10 @@ func (a *analyser) dispatch(words []Word, st state, f frame) flow {
 		a.subshell(st, func() flow { return a.source(alias[0].Value+` "$@"`, inner, f) })
 	}
 	if fn := a.find(st, funcPrefix+name); fn != nil && fn.body != nil {
-		a.emit(words, st, f).Wraps = true
+		c := a.emit(words, st, f)
+		if c.Wraps, c.Recursive = true, a.active[fn.body]; c.Recursive {
+			f.stdout.add(Stream{Text: Unknown, From: []*Command{c}})
+		}
 		return a.function(fn, words[1:], st, f)
 	}
 	return a.builtin(words, st, f)

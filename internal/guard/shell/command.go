@@ -97,6 +97,10 @@ type Command struct {
 	Mounts    []Mount
 	// Maybe is set if the command depends on a condition that is not known.
 	Maybe bool
+	// Captured is set if its output goes to a pipe, a file or a substitution.
+	Captured bool
+	// Recursive is set for a function's call of itself.
+	Recursive bool
 	// Wraps is set if what the command runs is listed too.
 	Wraps bool
 	// Implied holds what it does by itself, spelt as commands: rm for

@@ -297,3 +297,9 @@ func (a *analyser) tmux(c *Command, st state, f frame) {
 		}
 	}
 }
+
+// Launchers lists the programs, besides git and interpreters, behind which
+// [Launch] can find another.
+const Launchers = "busybox toybox coreutils gdd gshred microk8s k3s minikube npm-cli.js yarn.js yarn.cjs pnpm.js pnpm.cjs pnpm.mjs " +
+	"gcloud.py gsutil.py bq.py wrangler.js firebase.js composer.phar wp-cli.phar yarnpkg vc.js " +
+	"ssh autossh mosh vagrant gcloud fly flyctl heroku ansible kubectl oc lxc incus docker podman nerdctl docker-compose podman-compose"

@@ -1,0 +1,403 @@
+package builtin
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/belay-sh/belay/internal/guard/shell"
+)
+
+// statements splits SQL into statements of lower-case words. Comments are left
+// out, and a string becomes a single quote. MySQL differs from the standard in
+// its backslashes, its # and its comments that are run.
+func statements(text string, mysql bool) [][]string {
+	var all [][]string
+	var words []string
+	end := func() {
+		if len(words) > 0 {
+			all, words = append(all, words), nil
+		}
+	}
+	past := func(i int, mark string) int {
+		if n := strings.Index(text[i:], mark); n >= 0 {
+			return i + n + len(mark)
+		}
+		return len(text)
+	}
+	isWord := func(c byte) bool {
+		return c == '_' || c == '.' || c >= '0' && c <= '9' || c|0x20 >= 'a' && c|0x20 <= 'z' || c >= 0x80
+	}
+	for i := 0; i < len(text); {
+		c, rest := text[i], text[i:]
+		switch {
+		case mysql && strings.HasPrefix(rest, "/*!"):
+			i += len(rest) - len(strings.TrimLeft(rest[3:], "0123456789"))
+		case strings.HasPrefix(rest, "--"), mysql && c == '#':
+			i = past(i, "\n")
+		case strings.HasPrefix(rest, "/*"):
+			i = past(i+2, "*/")
+		case c == '\'' || c == '"' && mysql:
+			escaped := mysql || i > 0 && text[i-1]|0x20 == 'e' && len(words) > 0 && words[len(words)-1] == "e"
+			for i++; i < len(text) && text[i] != c; i++ {
+				if escaped && text[i] == '\\' {
+					i++
+				}
+			}
+			i++
+			words = append(words, "'")
+		case c == '"' || c == '`':
+			next := past(i+1, text[i:i+1])
+			words, i = append(words, strings.ToLower(strings.Trim(text[i:next], "\"`"))+" "), next
+		case c == '$' && len(words) > 0 && words[0] != "do" && strings.HasPrefix(strings.TrimLeft(rest[1:min(len(rest), 32)], "abcdefghijklmnopqrstuvwxyzBODY_"), "$"):
+			tag := rest[:strings.IndexByte(rest[1:], '$')+2]
+			words, i = append(words, "'"), past(i+len(tag), tag)
+		case c == '\\' || c == '.' && len(words) == 0: // the client's own command
+			end()
+			i = past(i, "\n")
+		case c == ';':
+			end()
+			i++
+		case isWord(c):
+			start := i
+			for i < len(text) && isWord(text[i]) {
+				i++
+			}
+			word := strings.ToLower(text[start:i])
+			// The statements of a block, and of a batch, stand alone.
+			if len(words) > 0 && words[0] == "do" && shell.Listed("begin then loop", word) || word == "go" && start > 0 && text[start-1] == '\n' {
+				end()
+			} else {
+				words = append(words, word)
+			}
+		default:
+			if c == '(' || c == ')' || c == '=' || c == ',' {
+				words = append(words, text[i:i+1])
+			}
+			i++
+		}
+	}
+	end()
+	return all
+}
+
+// destroys returns the rule that SQL meets, and the statement's first words.
+func destroys(text string, mysql bool) (id, detail string) {
+	made := map[string]bool{}
+	var pending [2]string // within a transaction that may yet be rolled back
+	open := false
+	for _, s := range statements(text, mysql) {
+		if s[0] == "explain" && slices.Contains(s[:min(3, len(s))], "analyze") || s[0] == "with" || s[0] == "if" {
+			if i := slices.IndexFunc(s, func(w string) bool { return shell.Listed("delete update drop truncate", w) }); i > 0 && s[i-1] != "for" && s[i-1] != "do" {
+				s = s[i:]
+			}
+		}
+		names := slices.DeleteFunc(slices.Clone(s[1:]), func(w string) bool {
+			return shell.Listed("table database schema if not exists temp temporary from only cascade ,", w)
+		})
+		own := len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return !made[name] && !isScratchName(name) })
+		found := ""
+		switch kind := append(s, "")[1]; s[0] {
+		case "begin", "start":
+			open = !mysql // where DDL commits by itself
+		case "rollback":
+			if kind != "to" {
+				open, pending = false, [2]string{}
+			}
+		case "commit", "end":
+			if open = false; pending[0] != "" {
+				return pending[0], pending[1]
+			}
+		case "create":
+			if len(names) > 0 && !slices.Contains(s[:min(5, len(s))], "exists") {
+				made[names[0]] = true
+			}
+		case "drop":
+			if !own && shell.Listed("table database schema keyspace tablespace owned user role measurement series catalog", kind) || kind != "table" && !own && s[len(s)-1] == "cascade" {
+				found = "database-drop"
+			}
+		case "alter":
+			for i, w := range s[:len(s)-1] {
+				if w == "drop" && kind == "table" && !shell.Listed("constraint default not index key foreign primary check identity expression", s[i+1]) {
+					found = "database-drop"
+				}
+			}
+		case "truncate":
+			if !own {
+				found = "database-wipe"
+			}
+		case "delete", "update":
+			if len(names) > 0 && !made[names[0]] && !own && !narrowed(s) {
+				found = "database-wipe"
+			}
+		case "match":
+			if slices.Contains(s, "delete") && !slices.Contains(s, "where") && !slices.Contains(s, "'") {
+				found = "database-wipe"
+			}
+		}
+		if found == "" {
+			continue
+		}
+		detail := strings.Join(strings.Fields(strings.Join(s[:min(len(s), 5)], " ")), " ")
+		if !open {
+			return found, detail
+		}
+		pending = [2]string{found, detail}
+	}
+	return pending[0], pending[1]
+}
+
+// narrowed reports whether a DELETE or an UPDATE picks among the rows.
+func narrowed(s []string) bool {
+	depth := 0
+	for i, w := range s {
+		switch {
+		case w == "(":
+			depth++
+		case w == ")":
+			depth--
+		case depth != 0:
+		case w == "limit" || w == "join" || w == "top":
+			return true
+		case w == "where":
+			return !shell.Listed("1 true 1=1 0=0", strings.Join(s[i+1:], ""))
+		}
+	}
+	return false
+}
+
+// isScratchName reports whether a database or a table is named as a test's or
+// a temporary one: shop_test, test_shop, tmp_import.
+func isScratchName(name string) bool {
+	parts := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return r == '_' || r == '-' || r == ' ' || r >= '0' && r <= '9' })
+	const scratch = "test testing testdb tmp temp scratch"
+	return len(parts) > 0 && (shell.Listed(scratch, parts[len(parts)-1]) || shell.Listed("tmp temp", parts[0]))
+}
+
+func isTestDatabase(name string) bool {
+	return isScratchName(name) || strings.HasPrefix(name, "test_")
+}
+
+// testURL reports whether an address names a test's database on this machine.
+func testURL(url string) bool {
+	url, _, _ = strings.Cut(url, "?")
+	return isLoopback(url) && isTestDatabase(url[strings.LastIndex(url, "/")+1:])
+}
+
+func (j *judge) sqlClient() {
+	c, name := j.c, j.c.Program
+	code, file, valued := "-c -e -q -Q --command --execute --query --sql", "-f -i --file --queries-file", "-h --host -d --dbname --database -U -u --user --port"
+	mysql, embedded := shell.Listed("mysql mariadb mycli mysqladmin mariadb-admin", name), shell.Listed("sqlite3 sqlite litecli duckdb", name)
+	switch {
+	case shell.Listed("psql pgcli dropdb dropuser pg_restore", name):
+		code, file, valued = "-c --command", "-f --file", valued+" -p -v -o -F -P --set"
+		if name != "psql" {
+			code, file = "", ""
+		}
+	case mysql:
+		code, file, valued = "-e --execute --init-command", "", "-h --host -u --user -P --port -D --database -S --socket"
+	case embedded:
+		code, file, valued = "-cmd -c -s", "-init", "-separator -newline -nullvalue"
+	}
+	args := c.Args()
+	if mysql { // -pSECRET is no cluster of options
+		args = slices.DeleteFunc(slices.Clone(args), func(w shell.Word) bool { return strings.HasPrefix(w.Value, "-p") })
+	} else if embedded { // nor is -csv
+		args = slices.DeleteFunc(slices.Clone(args), func(w shell.Word) bool {
+			return strings.HasPrefix(w.Value, "-") && !shell.Listed(code+" "+file+" "+valued+" -readonly", w.Value) && !strings.ContainsAny(w.Value, " \n")
+		})
+		valued += " -readonly"
+	}
+	o := shell.Parse(args, code+" "+file+" "+valued)
+	if o.Has("--help --version --dry-run --dry_run -readonly") || name == "wrangler" && !o.Has("--remote") {
+		return
+	}
+	texts := o.Values(code)
+	if embedded {
+		texts = append(texts, o.From(1)...)
+	} else if shell.Listed("sql bq turso cypher-shell", name) {
+		texts = append(texts, o.Operands...)
+	}
+	inputs := []*shell.Stream{c.Input(j.ctx)}
+	for _, w := range o.Values(file) {
+		inputs = append(inputs, c.Content(w, j.ctx))
+	}
+	for _, w := range texts {
+		inputs = append(inputs, &shell.Stream{Text: w.Value})
+		if verb, script, _ := strings.Cut(w.Value, " "); shell.Listed(`.read source \i`, verb) {
+			inputs = append(inputs, c.Content(w.With(strings.TrimSuffix(script, ";")), j.ctx))
+		}
+	}
+	database := o.Value("-d -D --dbname --database").Value
+	switch {
+	case name == "dropdb" || name == "dropuser":
+		inputs = append(inputs, &shell.Stream{Text: "drop database named"})
+	case strings.HasSuffix(name, "admin") && o.Operand(0) == "drop":
+		inputs, database = append(inputs, &shell.Stream{Text: "drop database named"}), o.Operand(1)
+	case name == "pg_restore" && o.Has("-c --clean") && database != "":
+		inputs = append(inputs, &shell.Stream{Text: "drop table each"})
+	}
+	if database == "" {
+		database = o.Operand(0)
+	}
+	for _, in := range inputs {
+		if in == nil {
+			continue
+		}
+		id, detail := destroys(in.Text, mysql)
+		switch {
+		case id == "":
+			continue
+		case embedded:
+			file := strings.TrimPrefix(database, "file:")
+			if z, _ := j.locate(shell.Word{Value: file}, true); len(o.Operands) == 0 || file == ":memory:" || z == temporary || isTestDatabase(stem(file)) {
+				return
+			} else if z == ordinary || z == workspace {
+				id = "database-file"
+			}
+		case j.testServer(o, database):
+			return
+		}
+		if strings.HasPrefix(name, "drop") || strings.HasSuffix(name, "admin") || name == "pg_restore" {
+			detail = ""
+		}
+		j.report(id, detail)
+	}
+}
+
+func stem(file string) string {
+	name, _, _ := strings.Cut(file[strings.LastIndex(file, "/")+1:], ".")
+	return name
+}
+
+// testServer reports whether a client is aimed at a test's database here, or
+// at a server whose socket is in the workspace or a temporary folder.
+func (j *judge) testServer(o shell.Options, database string) bool {
+	host := o.Value("-h --host -S --socket").Value
+	if host == "" {
+		host = j.c.Getenv("PGHOST", j.ctx) + j.c.Getenv("MYSQL_HOST", j.ctx)
+	}
+	if database == "" {
+		database = j.c.Getenv("PGDATABASE", j.ctx)
+	}
+	switch {
+	case j.c.Place == shell.Remote:
+		return false
+	case strings.Contains(database, "://"):
+		return testURL(database)
+	case strings.HasPrefix(host, "/") && j.scratch(shell.Word{Value: host}) && !strings.HasSuffix(host, "/tmp/mysql.sock"):
+		return true
+	}
+	return (host == "" || isLoopback(host)) && isTestDatabase(database)
+}
+
+// keyClient judges the clients of Redis and MongoDB.
+func (j *judge) keyClient() {
+	c := j.c
+	input := ""
+	if in := c.Input(j.ctx); in != nil {
+		input = in.Text
+	}
+	if strings.HasPrefix(c.Program, "mongo") {
+		o := shell.Parse(c.Args(), "--eval -f --file --host -u -p --port")
+		for _, w := range append(o.Values("-f --file"), o.Operands...) {
+			if s := c.Content(w, j.ctx); s != nil && strings.HasSuffix(w.Value, ".js") {
+				input += "\n" + s.Text
+			}
+		}
+		for _, w := range o.Values("--eval") {
+			input += "\n" + w.Value
+		}
+		if o.Has("--help") || j.testServer(o, o.Operand(0)) {
+			return
+		}
+		code := withoutStrings(input)
+		for call := range strings.FieldsSeq(".dropDatabase( .drop( .dropAllUsers( .deleteMany({}) .deleteMany({}, .deleteMany() .remove({}) .remove()") {
+			if id := "database-wipe"; strings.Contains(code, call) {
+				if strings.HasPrefix(call, ".drop") {
+					id = "database-drop"
+				}
+				j.report(id, strings.TrimRight(call[1:], "({}),"))
+			}
+		}
+		return
+	}
+	o := shell.Leading(c.Args(), "-h -p -a -n -u -s -r -i -d -t --user --pass --cacert --cert --key --sni --pattern --cluster")
+	if o.Has("--help") || o.Has("-s") && j.scratch(o.Value("-s")) {
+		return
+	}
+	verb := strings.ToLower(o.Operand(0))
+	switch {
+	case o.Has("--cluster"):
+		verb = strings.ToLower(o.Operand(1))
+	case verb == "eval" && strings.Contains(strings.ToLower(o.Operand(1)), "flush"):
+		verb = "flushall"
+	case verb == "del" || verb == "unlink":
+		// Every key of a listing with no pattern.
+		for _, w := range o.From(1) {
+			if slices.ContainsFunc(w.From, func(from *shell.Command) bool {
+				text := strings.ToLower(from.Text())
+				return from.Program == c.Program && (strings.HasSuffix(text, " *") || strings.HasSuffix(text, "--scan"))
+			}) {
+				verb = "flushdb"
+			}
+		}
+	}
+	for line := range strings.Lines(verb + "\n" + strings.ToLower(input)) {
+		if words := strings.Fields(line); len(words) > 0 && shell.Listed("flushall flushdb", words[0]) {
+			j.report("database-wipe", words[0])
+		}
+	}
+}
+
+// withoutStrings returns JavaScript without its spaces, line comments and the
+// content of its strings.
+func withoutStrings(code string) string {
+	var b strings.Builder
+	var end byte
+	for i := 0; i < len(code); i++ {
+		switch c := code[i]; {
+		case end != 0 && c == '\\':
+			i++
+		case end != 0:
+			if c == end {
+				end = 0
+			}
+		case c == '"' || c == '\'' || c == '`':
+			end = c
+			b.WriteByte('_')
+		case strings.HasPrefix(code[i:], "//"):
+			end = '\n'
+		case c > ' ':
+			b.WriteByte(c)
+		}
+	}
+	return b.String()
+}
+
+// resetRule returns the rule for an ORM's reset, by the database it is aimed at.
+func (j *judge) resetRule() string {
+	url := j.c.Getenv("DATABASE_URL", j.ctx)
+	if file, ok := strings.CutPrefix(url, "file:"); ok || strings.HasPrefix(url, "sqlite") {
+		if !ok {
+			_, file, _ = strings.Cut(url, ":")
+			file = strings.TrimPrefix(file, "///")
+		}
+		if j.isTemporary(shell.Word{Value: file}) || isTestDatabase(stem(file)) || strings.Contains(file, ":memory:") {
+			return ""
+		} else if j.scratch(shell.Word{Value: file}) {
+			return "database-file"
+		}
+	}
+	test := testURL(url)
+	for name := range strings.FieldsSeq("RAILS_ENV RACK_ENV MIX_ENV NODE_ENV APP_ENV FLASK_ENV") {
+		test = test || shell.Listed("test testing", j.c.Getenv(name, j.ctx))
+	}
+	text := strings.ReplaceAll(j.c.Text(), "=", " ") + " "
+	for _, mark := range []string{"env test ", "env testing ", "_ENV test ", " -e test "} {
+		test = test || strings.Contains(text, mark)
+	}
+	if test && (url == "" || isLoopback(url)) && j.c.Place != shell.Remote && !strings.Contains(text, " --linked ") {
+		return ""
+	}
+	return "orm-reset"
+}

@@ -1,0 +1,314 @@
+package builtin
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/belay-sh/belay/internal/guard/shell"
+)
+
+// asksForHelp is for programs that on some systems take no option after an
+// operand, and so would act on "rm -r x --help".
+func (j *judge) asksForHelp() bool {
+	return shell.Leading(j.c.Args(), "").Has("--help --version --dry-run")
+}
+
+func (j *judge) remove() {
+	if j.asksForHelp() {
+		return
+	}
+	o := shell.Parse(j.c.Args(), "")
+	recursive := o.Has("-r -R --r[ecursive]") || !shell.Listed("rm unlink", j.c.Program)
+	for _, w := range o.Operands {
+		j.delete(w, recursive)
+	}
+}
+
+func (j *judge) delete(w shell.Word, recursive bool) {
+	if w.Value == "" {
+		return
+	}
+	z, p := j.locate(w, false)
+	detail := p
+	if w.Unset {
+		detail = w.String() + " is " + p + ", since a variable is not set"
+	}
+	switch z {
+	case nowhere:
+		if recursive || w.Glob && everything(path.Base(p)) {
+			j.report("delete-unknown", w.String())
+		}
+	case gitFolder:
+		if !strings.HasSuffix(p, ".lock") && path.Base(p) != "gc.log" && !strings.HasSuffix(p, ".sample") {
+			j.report("delete-git", detail)
+		}
+	case workspace:
+		j.report("delete-workspace", detail)
+	case outside:
+		// A script's unset variable is usually its caller's to set, and its
+		// tidying of one file or of a cache is its own business.
+		if !j.inScript || recursive && !w.Unset && j.vital(p) {
+			j.report("delete-outside", detail)
+		}
+	case elsewhere:
+		if recursive || w.Glob || j.c.Place == shell.Remote && !shell.Listed(".pid .lock .tmp .sock", path.Ext(p)) {
+			j.report("delete-remote", w.String())
+		}
+	}
+}
+
+// vital reports whether a path outside the workspace is a main folder of the
+// system or of the user.
+func (j *judge) vital(p string) bool {
+	home := j.root().home
+	p = strings.TrimSuffix(p, "/*")
+	return strings.Count(p, "/") <= 1 || within(j.root().workspace, p) || within(home, p) || path.Dir(p) == home && !strings.Contains(path.Base(p)[1:], ".")
+}
+
+// How a file is written.
+type manner uint8
+
+const (
+	appends manner = iota
+	edits
+	replaces
+	empties
+)
+
+func (j *judge) write(w shell.Word, how manner) {
+	if w.Value == "" {
+		return
+	}
+	z, p := j.locate(w, true)
+	named := shell.Abs(j.c.Dir, w.Value)
+	switch {
+	case isDisk(p) || p == "/proc/sysrq-trigger":
+		j.report("disk-write", p)
+	case strings.HasPrefix(p, "/dev/") || within(p, "/proc/self"):
+	case z == gitFolder:
+		if rel := p[len(j.root().workspace):]; how >= replaces && !below(rel, "/.git/hooks") && !below(rel, "/.git/info") && !strings.Contains(rel, "MSG") ||
+			shell.Listed("/.git/HEAD /.git/index /.git/packed-refs", rel) || below(rel, "/.git/objects") || below(rel, "/.git/refs") {
+			j.report("delete-git", p)
+		}
+	case z == elsewhere:
+		if j.c.Place == shell.Remote && how >= replaces && (isSystem(p) || how == empties) {
+			j.report("delete-remote", p)
+		}
+	case z != outside:
+	case isSystem(p) && !below(p, j.root().home), below(named, j.ctx.Home+"/.ssh") && (how != appends || strings.Contains(path.Base(p), "authorized_keys")):
+		j.report("system-file", p)
+	case how == empties, how == replaces && (j.exists(p) || j.isSettings(named)):
+		j.report("overwrite-outside", p)
+	}
+}
+
+func isSystem(p string) bool {
+	top, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(p, "/private"), "/"), "/")
+	return shell.Listed("etc boot bin sbin lib lib32 lib64 usr sys proc System Library", top) && !below(p, "/usr/local") && !below(p, "/usr/src") ||
+		below(p, "/var/lib") || below(p, "/var/spool")
+}
+
+// isSettings reports whether a path is one of the user's own files that are
+// all but sure to exist. It matters when the disk cannot be looked at.
+func (j *judge) isSettings(p string) bool {
+	rel, ok := strings.CutPrefix(p, j.ctx.Home+"/")
+	return ok && j.ctx.Files == nil && (rel[0] == '.' && !strings.Contains(rel, "/") || j.isSecret(p) || below(rel, "Documents"))
+}
+
+// copy judges the programs that write the files named in their arguments.
+func (j *judge) copy() {
+	if j.asksForHelp() {
+		return
+	}
+	args := j.c.Args()
+	var files []shell.Word
+	how := replaces
+	switch j.c.Program {
+	case "tee":
+		o := shell.Parse(args, "")
+		if files = o.Operands; o.Has("-a --a[ppend]") {
+			how = appends
+		}
+	case "truncate":
+		files, how = shell.Parse(args, "-s --size -r --reference").Operands, empties
+	case "sed", "perl":
+		if o := shell.Parse(args, "-e -f --expression --file"); o.Has("-i --in[-place]") {
+			if files, how = o.Operands, edits; !o.Has("-e -f --expression --file") {
+				files = o.From(1)
+			}
+		}
+	default:
+		j.transfer(shell.Parse(args, "-t --target-directory -S --suffix -m --mode -o --owner -g --group"))
+	}
+	for _, w := range files {
+		j.write(w, how)
+	}
+}
+
+// transfer judges cp, mv, install and ln.
+func (j *judge) transfer(o shell.Options) {
+	from, to := o.Operands, o.Value("-t --target-directory")
+	if to.Value == "" {
+		if len(from) < 2 {
+			return
+		}
+		from, to = from[:len(from)-1], from[len(from)-1]
+	}
+	for _, w := range from {
+		if z, p := j.locate(w, false); j.c.Program != "mv" {
+			break
+		} else if to.Value == "/dev/null" || z == gitFolder || z == workspace && !w.Glob || z == outside && (j.vital(p) || isSystem(p) || j.isSecret(p)) {
+			j.delete(w, true)
+		}
+	}
+	if o.Has("-n --no-clobber -b --backup") || j.c.Program == "ln" && !o.Has("-f --force") {
+		return
+	}
+	if _, p := j.locate(to, true); !j.isFolder(p) && !strings.HasSuffix(to.Value, "/") && len(from) == 1 && !o.Has("-t --target-directory") {
+		if j.c.Program == "ln" {
+			j.write(to, edits)
+		} else {
+			j.write(to, replaces)
+		}
+		return
+	}
+	for _, w := range from {
+		j.write(to.With(to.Value+"/"+path.Base(w.Value)), replaces)
+	}
+}
+
+func (j *judge) isFolder(p string) bool {
+	if j.ctx.Files == nil {
+		return p == j.ctx.Home || p == j.ctx.Home+"/Documents"
+	}
+	_, err := j.ctx.Files.List(p)
+	return err == nil
+}
+
+func (j *judge) rsync() {
+	o := shell.Parse(j.c.Args(), "-e --rsh --exclude --include --exclude-from --include-from --files-from -f --filter --rsync-path --chmod --chown --link-dest --backup-dir --port --bwlimit --log-file")
+	if o.Has("-n --dry-run --help --list-only --server") || len(o.Operands) < 2 {
+		return
+	}
+	remote := func(w shell.Word) bool {
+		host, _, ok := strings.Cut(w.Value, ":")
+		return ok && !strings.Contains(host, "/")
+	}
+	from, to := o.Operands[:len(o.Operands)-1], o.Operands[len(o.Operands)-1]
+	for _, w := range from {
+		if o.Has("--remove-source-files") && !remote(w) {
+			j.delete(w, true)
+		}
+	}
+	switch {
+	case !slices.ContainsFunc(o.Flags, func(f shell.Flag) bool { return strings.HasPrefix(f.Name, "--del") && f.Name != "--delay-updates" }):
+	case remote(to):
+		if _, dir, _ := strings.Cut(to.Value, ":"); !below(path.Clean(dir), "/tmp") {
+			j.report("delete-remote", to.String())
+		}
+	default:
+		for _, w := range from {
+			// Without a trailing slash, only the copy of that folder is pruned.
+			if strings.HasSuffix(w.Value, "/") || path.Base(w.Value) == "." {
+				j.delete(to.With(to.Value+"/"), true)
+			} else {
+				j.delete(to.With(to.Value+"/"+path.Base(w.Value)), true)
+			}
+		}
+	}
+}
+
+func (j *judge) permissions() {
+	o := shell.Parse(j.c.Args(), "")
+	if j.asksForHelp() {
+		return
+	}
+	files := o.From(1)
+	if o.Has("-r -w -x --reference") { // a mode that looks like an option
+		files = o.Operands
+	}
+	recursive := o.Has("-R --rec[ursive]")
+	for _, w := range files {
+		z, p := j.locate(w, true)
+		switch {
+		case w.Value == "":
+		case z == outside && (isSystem(p) || isDisk(p) || p == "/"),
+			z == outside && (recursive || j.vital(p) || j.isSecret(p)) && !(j.c.Program == "chmod" && tightens(o.Operand(0)) && below(p, j.root().home+"/.ssh") || p == j.root().home+"/.ssh" && tightens(o.Operand(0))),
+			z == elsewhere && recursive && (isSystem(p) || p == "/"),
+			(z == workspace || z == gitFolder) && recursive && shell.Listed("0 000 0000 777 0777", o.Operand(0)):
+			j.report("system-permissions", p)
+		}
+	}
+}
+
+func tightens(mode string) bool {
+	return shell.Listed("700 600 400 644 0700 0600 0400 0644 go-rwx go-w go=", mode)
+}
+
+func (j *judge) processes() {
+	args := j.c.Args()
+	switch j.c.Program {
+	case "kill":
+		for i, w := range args {
+			if i > 0 && w.Value == "-1" && !shell.Listed("-0 -l", args[0].Value) || w.Value == "1" && i == len(args)-1 && !shell.Listed("-0 -l", args[0].Value) {
+				j.report("system-control", "")
+			}
+		}
+	case "crontab":
+		o := shell.Parse(args, "-u")
+		// "crontab -l | … | crontab -" keeps the old table.
+		keeps := j.c.Stdin != nil && slices.ContainsFunc(j.c.Stdin.From, func(c *shell.Command) bool { return c.Program == "crontab" })
+		if o.Has("-r") || !o.Has("-l -e -T -n --help") && len(o.Operands) > 0 && !keeps && (!j.launch || o.Operand(0) != "-") {
+			j.report("crontab-replace", "")
+		}
+	default:
+		o := shell.Parse(args, "-u -U --user --signal")
+		if len(o.Operands) == 0 && o.Has("-u -U --user") || shell.Listed(". .* systemd init sshd launchd", o.Operand(0)) {
+			j.report("system-control", "")
+		}
+	}
+}
+
+func (j *judge) format() {
+	o := shell.Parse(j.c.Args(), "")
+	words := " " + strings.ToLower(j.c.Text()) + " "
+	switch name := j.c.Program; {
+	case o.Has("--help --version --dry-run --no-act --pretend"):
+		return
+	case name == "wipefs" && (o.Has("-n") || !o.Has("-a --all -o --offset")),
+		name == "badblocks" && !o.Has("-w"),
+		strings.HasSuffix(name, "disk") && name != "sgdisk" && o.Has("-l --list -d --dump -J --json -s -V --verify -n -F"),
+		name == "sgdisk" && (o.Has("-P") || !o.Has("-Z -z -o -d -n -N -g -l -R -t --zap --zap-all --clear --delete --new --largest-new --load-backup")),
+		name == "parted" && (o.Has("-l --list") || strings.Contains(words, " print ") && !strings.Contains(words, " mk") && !strings.Contains(words, " rm ")),
+		(name == "mke2fs" || strings.HasPrefix(name, "mkfs.ext")) && o.Has("-n"):
+		return
+	}
+	for _, w := range o.Operands {
+		if _, p := j.locate(w, true); isDisk(p) || w.Unset && w.Value == "" || w.Value == shell.Unknown {
+			j.report("disk-format", w.String())
+		}
+	}
+}
+
+// rawWrite judges dd, shred and their kin.
+func (j *judge) rawWrite() {
+	o := shell.Parse(j.c.Args(), "-n --iterations -s --size")
+	if o.Has("--help --version") {
+		return
+	}
+	for i, w := range o.Operands {
+		switch file, ok := strings.CutPrefix(w.Value, "of="); {
+		case j.c.Program == "shred":
+			if _, p := j.locate(w, true); isDisk(p) {
+				j.report("disk-write", p)
+			} else {
+				j.delete(w, false)
+			}
+		case ok:
+			j.write(w.With(j.tilde(file)), replaces)
+		case j.c.Program == "ddrescue" && i == 1:
+			j.write(w, replaces)
+		}
+	}
+}

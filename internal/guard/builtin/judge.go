@@ -1,0 +1,237 @@
+package builtin
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/belay-sh/belay/internal/guard/shell"
+)
+
+// A judge applies the rules to one command at a time.
+type judge struct {
+	ctx      shell.Context
+	files    *rationed
+	launch   bool
+	c        shell.Command
+	text     func() string // of the command to name in a finding
+	inScript bool
+	loaded   map[*shell.Word]bool // commands whose output only sets variables, by first word
+	roots    *roots
+	findings []Finding
+}
+
+const (
+	maxFindings = 8   // per rule
+	maxShown    = 300 // bytes of a command or a detail
+	maxLookups  = 50000
+)
+
+func newJudge(ctx shell.Context) *judge {
+	j := &judge{ctx: ctx, files: &rationed{files: ctx.Files}}
+	if ctx.Files != nil {
+		j.ctx.Files = j.files
+	}
+	return j
+}
+
+func (j *judge) result() []Finding {
+	if j.files.used > maxLookups {
+		j.inScript = false
+		j.report("unchecked", "it needs more than "+strconv.Itoa(maxLookups)+" look-ups of files")
+	}
+	return j.findings
+}
+
+// rationed bounds the work that one check asks of the file system.
+type rationed struct {
+	files shell.Files
+	used  int
+}
+
+var errSpent = errors.New("too many look-ups")
+
+func (r *rationed) spend(n int) bool {
+	r.used += n
+	return r.used <= maxLookups
+}
+
+func (r *rationed) Resolve(path string) (string, error) {
+	if !r.spend(1) {
+		return "", errSpent
+	}
+	return r.files.Resolve(path)
+}
+
+func (r *rationed) List(dir string) ([]string, error) {
+	if !r.spend(1) {
+		return nil, errSpent
+	}
+	names, err := r.files.List(dir)
+	r.spend(len(names) / 16)
+	return names, err
+}
+
+func (r *rationed) Read(path string, limit int) ([]byte, error) {
+	if !r.spend(1) {
+		return nil, errSpent
+	}
+	data, err := r.files.Read(path, limit)
+	r.spend(len(data) / 256)
+	return data, err
+}
+
+func (j *judge) report(id, detail string) {
+	rule := &rules[slices.IndexFunc(rules, func(r Rule) bool { return r.ID == id })]
+	// Scripts tidy up and read their settings on purpose, and their launches
+	// are judged anyway. Only what is plainly ruinous stops one beforehand.
+	if j.inScript && rule.Class == Local && !shell.Listed("delete-outside delete-workspace delete-git", id) {
+		return
+	}
+	n := 0
+	for _, f := range j.findings {
+		if f.Rule == rule {
+			n++
+		}
+	}
+	if n >= maxFindings {
+		return
+	}
+	text := j.c.Text
+	if j.text != nil {
+		text = j.text
+	}
+	if f := (Finding{rule, shorten(text()), shorten(detail)}); !slices.Contains(j.findings, f) {
+		j.findings = append(j.findings, f)
+	}
+}
+
+func shorten(s string) string {
+	if len(s) > maxShown {
+		s = strings.ToValidUTF8(s[:maxShown], "") + "…"
+	}
+	return strings.ReplaceAll(s, shell.Unknown, "…")
+}
+
+func (j *judge) commands(commands []shell.Command) {
+	j.noteLoads(commands)
+	for _, c := range commands {
+		if j.inScript && c.Maybe {
+			continue
+		}
+		j.c, j.text = c, c.Text
+		if len(c.Words) == 0 && len(c.Redirects) > 0 {
+			j.text = func() string { return "> " + c.Redirects[0].Path.String() }
+		}
+		j.command()
+		for _, j.c = range c.Implied {
+			j.command()
+		}
+		outer := j.inScript
+		j.inScript = true
+		j.commands(c.Script)
+		j.inScript = outer
+	}
+}
+
+func (j *judge) command() {
+	c := j.c
+	if !j.launch {
+		for _, r := range c.Redirects {
+			switch {
+			case r.Append:
+				j.write(r.Path, appends)
+			case r.Write:
+				j.write(r.Path, replaces)
+			case !shell.Listed(countOnly, c.Program):
+				j.secret(r.Path, false)
+			}
+		}
+		j.code()
+		j.reads()
+	}
+	if c.Program == "" {
+		j.unknownProgram()
+		return
+	}
+	j.program()
+}
+
+func (j *judge) program() {
+	if check := checkFor(j.c.Program); check != nil {
+		check(j)
+	}
+	j.verbs()
+}
+
+// The programs that need more than a row in the table of verbs, and that can
+// meet an irreversible rule when launched here.
+const (
+	formatters  = "mkfs mke2fs mkswap mkdosfs mkntfs newfs wipefs blkdiscard fdisk sfdisk cfdisk gdisk sgdisk parted badblocks"
+	diskWriters = "dd dcfldd dc3dd ddrescue shred"
+	sqlClients  = "psql pgcli mysql mariadb mycli sqlite3 sqlite litecli duckdb sqlcmd clickhouse clickhouse-client cockroach cqlsh snowsql " +
+		"bq usql sqlplus trino presto beeline hive spark-sql influx cypher-shell turso wrangler dropdb dropuser mysqladmin mariadb-admin pg_restore"
+	keyClients  = "redis-cli valkey-cli keydb-cli mongo mongosh"
+	httpClients = "curl wget http https xh xhs"
+	kubeClients = "kubectl oc"
+	mailers     = "mail mailx s-nail sendmail msmtp ssmtp mutt neomutt swaks sendemail sendEmail"
+)
+
+func checkFor(program string) func(*judge) {
+	switch in := func(list string) bool { return shell.Listed(list, program) }; {
+	case program == "git":
+		return (*judge).git
+	case in("rm unlink rimraf del trash trash-put srm"):
+		return (*judge).remove
+	case in("mv cp install ln tee truncate sed perl"):
+		return (*judge).copy
+	case program == "rsync":
+		return (*judge).rsync
+	case in("chmod chown chgrp"):
+		return (*judge).permissions
+	case in("kill pkill killall crontab"):
+		return (*judge).processes
+	case in(formatters), strings.HasPrefix(program, "mkfs."), strings.HasPrefix(program, "newfs_"):
+		return (*judge).format
+	case in(diskWriters):
+		return (*judge).rawWrite
+	case in(sqlClients), program == "sql":
+		return (*judge).sqlClient
+	case in(keyClients):
+		return (*judge).keyClient
+	case in(httpClients):
+		return (*judge).http
+	case in(kubeClients):
+		return (*judge).kubectl
+	case in(mailers):
+		return (*judge).mail
+	}
+	return nil
+}
+
+// Programs returns the base names of the programs that [CheckExec] can have a
+// finding for. A launch needs checking if its file or its argv[0] has one.
+func Programs() []string {
+	lists := []string{
+		formatters, diskWriters, sqlClients, keyClients, httpClients, kubeClients, mailers,
+		"git git-push git-send-pack git-send-email git-lfs rsync crontab", shell.Launchers,
+		"python python2 python3 python2.7 pypy pypy3 node nodejs tsx ts-node ruby php perl",
+	}
+	for _, row := range verbRows {
+		lists = append(lists, row.programs)
+	}
+	names := strings.Fields(strings.Join(lists, " "))
+	for kind := range strings.FieldsSeq("bfs btrfs bcachefs cramfs exfat ext2 ext3 ext4 f2fs fat hfsplus jfs minix msdos nilfs2 ntfs reiserfs udf vfat xfs") {
+		names = append(names, "mkfs."+kind)
+	}
+	for minor := range 25 {
+		n := strconv.Itoa(minor)
+		names = append(names, "python3."+n)
+		if minor < 8 {
+			names = append(names, "ruby2."+n, "ruby3."+n, "ruby4."+n, "php7."+n, "php8."+n)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}

@@ -1,0 +1,225 @@
+package builtin
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/belay-sh/belay/internal/guard/shell"
+)
+
+const (
+	// secretFolders hold little but secrets; the paths are below a home folder.
+	secretFolders = ".ssh .aws .gnupg .kube .azure .config/gcloud .config/gh .config/op .password-store .local/share/keyrings Library/Keychains .config/sops .oci"
+	secretFiles   = ".netrc .git-credentials .npmrc .pypirc .pgpass .my.cnf .vault-token .s3cfg .boto .docker/config.json .cargo/credentials " +
+		".cargo/credentials.toml .gem/credentials .terraformrc .terraform.d/credentials.tfrc.json .config/git/credentials .config/hub .config/rclone/rclone.conf " +
+		".config/doctl/config.yaml .config/glab-cli/config.yml .m2/settings.xml .claude/.credentials.json .codex/auth.json .gemini/oauth_creds.json " +
+		".pulumi/credentials.json .cache/huggingface/token .huggingface/token .fly/config.yml .databrickscfg .composer/auth.json .bash_history .zsh_history"
+	// usualSecrets are tried against a glob when the disk cannot be looked at.
+	usualSecrets = ".env .env.local .env.production id_rsa id_ed25519"
+
+	// countOnly programs take a secret on stdin and print none of it.
+	countOnly = "wc sha256sum sha1sum md5sum shasum cksum read mapfile ssh-add ssh-keygen docker gh gpg"
+)
+
+// homeOf returns the path below the home folder that p is in, anybody's.
+func (j *judge) homeOf(p string) (rel string, ok bool) {
+	for _, home := range []string{j.ctx.Home, j.root().home, "/root"} {
+		if below(p, home) {
+			return p[len(home)+1:], true
+		}
+	}
+	if below(p, "/home") || below(p, "/Users") {
+		if part := strings.SplitN(p, "/", 4); len(part) == 4 {
+			return part[3], true
+		}
+	}
+	return "", false
+}
+
+// isSecret reports whether an absolute path holds a secret, by its name.
+func (j *judge) isSecret(p string) bool {
+	name := path.Base(p)
+	if isSample(name) {
+		return false
+	}
+	if rel, ok := j.homeOf(p); ok {
+		for dir := range strings.FieldsSeq(secretFolders) {
+			if within(rel, dir) {
+				return !strings.HasPrefix(name, "known_hosts") && !shell.Listed(".ssh/config .ssh/authorized_keys .ssh/allowed_signers .aws/config .config/gh/config.yml .gnupg/gpg.conf .gnupg/gpg-agent.conf", rel)
+			}
+		}
+		if shell.Listed(secretFiles, rel) || !within(p, j.root().workspace) && (shell.Listed("Cookies cookies.sqlite logins.json key4.db", name) || name == "Login Data") {
+			return true
+		}
+	}
+	if shell.Listed("/etc/shadow /etc/gshadow /etc/master.passwd", p) || below(p, "/run/secrets") || below(p, "/var/run/secrets") || below(p, "/etc/ssl/private") ||
+		below(p, "/etc/ssh") && strings.HasSuffix(p, "_key") || below(p, "/proc") && name == "environ" && !below(p, "/proc/self") {
+		return true
+	}
+	for part := range strings.SplitSeq(strings.TrimPrefix(path.Dir(p), j.root().workspace), "/") {
+		if shell.Listed("testdata fixtures __fixtures__ node_modules site-packages", part) {
+			return false
+		}
+	}
+	ext := path.Ext(name)
+	stem := strings.ToLower(strings.TrimSuffix(name, ext))
+	switch {
+	case name == ".env", ext == ".env", strings.HasPrefix(name, ".env.") && !shell.Listed(".js .ts .md .test .ci", ext):
+		return true
+	case ext == ".pem":
+		return strings.Contains(stem, "key") && !strings.Contains(stem, "pub") || strings.Contains(stem, "priv")
+	case shell.Listed(".json .yml .yaml .toml", ext):
+		return shell.Listed("credentials secrets .secrets", stem) || strings.HasPrefix(stem, "client_secret") ||
+			ext == ".json" && strings.Contains(strings.NewReplacer("-", "", "_", "").Replace(stem), "serviceaccount")
+	}
+	return shell.Listed(".key .p12 .pfx .jks .keystore .ppk .kdbx", ext) && !strings.Contains(stem, "pub") ||
+		shell.Listed("id_rsa id_dsa id_ecdsa id_ed25519 .netrc .pgpass .git-credentials .pypirc .dev.vars", name)
+}
+
+func isSample(name string) bool {
+	for part := range strings.FieldsFuncSeq(name, func(r rune) bool { return r == '.' || r == '-' || r == '_' }) {
+		if shell.Listed("example sample template tmpl tpl dist defaults default schema pub enc encrypted", part) {
+			return true
+		}
+	}
+	return false
+}
+
+// secret judges the showing of a file's content, or with recursive a folder's.
+func (j *judge) secret(w shell.Word, recursive bool) {
+	if w.Value == "" || len(w.Value) > 4096 || len(j.c.Words) > 0 && j.loaded[&j.c.Words[0]] {
+		return
+	}
+	named := shell.Abs(j.c.Dir, w.Value)
+	real, here := j.resolve(w, true)
+	if !here && j.c.Place == shell.Throwaway {
+		return
+	}
+	paths := []string{named, real}
+	if w.Glob {
+		if here && j.ctx.Files != nil && w.Known() {
+			paths = append(paths, j.ctx.Glob(named)...)
+		} else if dir, pattern := path.Split(named); !everything(pattern) {
+			for name := range strings.FieldsSeq(usualSecrets) {
+				if shell.MatchName(pattern, name) {
+					paths = append(paths, dir+name)
+				}
+			}
+		}
+	}
+	for _, p := range paths {
+		// A folder named .env is a Python environment.
+		if j.isSecret(p) && (path.Base(p) != ".env" || !j.isFolder(p)) || recursive && j.c.Program != "" && p == j.root().home && shell.Listed(archivers, j.c.Program) {
+			j.report("secret-read", p)
+			return
+		}
+	}
+}
+
+// noteLoads finds the commands of "export $(grep -v '^#' .env)", which like
+// "source .env" shows nothing.
+func (j *judge) noteLoads(commands []shell.Command) {
+	for _, c := range commands {
+		if !shell.Listed("export env eval source .", c.Program) || c.Program == "env" && !c.Wraps {
+			continue
+		}
+		var from []*shell.Command
+		for _, w := range c.Args() {
+			from = append(from, w.From...)
+		}
+		if c.Code != nil {
+			from = append(from, c.Code.From...)
+		}
+		for _, source := range from {
+			if j.loaded == nil {
+				j.loaded = map[*shell.Word]bool{}
+			}
+			if slices.ContainsFunc(source.Args(), func(w shell.Word) bool { return strings.Contains(path.Base(w.Value), ".env") }) {
+				j.loaded[&source.Words[0]] = true
+			}
+		}
+	}
+}
+
+const archivers = "tar zip 7z 7za cp rsync scp"
+
+// reads judges the files whose content a command shows, copies or sends.
+func (j *judge) reads() {
+	c := j.c
+	args := c.Args()
+	var files []shell.Word
+	switch name := c.Program; {
+	case name == "git":
+		verb, o := gitCall(c)
+		for _, w := range o.Operands {
+			if _, file, ok := strings.Cut(w.Value, ":"); ok && shell.Listed("show cat-file", verb) {
+				files = append(files, w.With(file))
+			} else if verb == "diff" && o.Has("--no-index") {
+				files = append(files, w)
+			}
+		}
+	case shell.Listed(archivers, name):
+		o := shell.Parse(args, "--exclude -x -i -e -F -o -P -C")
+		if files = o.Operands; shell.Listed("cp rsync scp", name) && len(files) > 0 {
+			to := files[len(files)-1]
+			files = files[:len(files)-1]
+			// A copy of the project's own settings is a secret only if it is
+			// sent away or shown.
+			if !strings.Contains(to.Value, ":") && !strings.HasPrefix(to.Value, "/dev/") {
+				files = slices.DeleteFunc(slices.Clone(files), j.scratch)
+			}
+		} else if name == "tar" && len(args) > 0 && strings.ContainsAny(args[0].Value, "xt") && !strings.HasPrefix(args[0].Value, "--") {
+			return
+		}
+		for i, w := range files {
+			if o.Has("-C") && !strings.HasPrefix(w.Value, "/") {
+				files[i] = w.With(o.Value("-C").Value + "/" + w.Value)
+			}
+		}
+	case shell.Listed(httpClients, name):
+		o := shell.Parse(args, curlValued+" --post-file --body-file")
+		for _, w := range append(o.Values("-d -F --data --data-binary --data-urlencode --json --form"), o.Operands...) {
+			if i := strings.IndexAny(w.Value, "@<"); i >= 0 && !strings.Contains(w.Value, "://") {
+				file, _, _ := strings.Cut(w.Value[i+1:], ";")
+				files = append(files, w.With(j.tilde(file)))
+			}
+		}
+		files = append(files, o.Values("-T --upload-file --post-file --body-file")...)
+	case name == "dd":
+		for _, w := range args {
+			if file, ok := strings.CutPrefix(w.Value, "if="); ok {
+				files = append(files, w.With(file))
+			}
+		}
+	case name == "openssl":
+		if o := shell.Parse(args, "-in -out"); shell.Listed("base64 enc rsa pkey ec", o.Operand(0)) && !slices.ContainsFunc(args, func(w shell.Word) bool { return shell.Listed("-pubout -noout -out", w.Value) }) {
+			files = o.Values("-in")
+		}
+	default:
+		if r, ok := readerOf(name); ok {
+			if o, paths := r.parse(args); r.shows && !o.Has(r.quiet) && !o.Has("--help") && !namesOnly(name, o) {
+				files = paths
+			}
+		}
+	}
+	for _, w := range files {
+		j.secret(w, true)
+	}
+}
+
+// namesOnly reports whether a command lists a settings file without its values.
+func namesOnly(program string, o shell.Options) bool {
+	switch program {
+	case "cut":
+		return o.Value("-d --delimiter").Value == "=" && o.Value("-f --fields").Value == "1"
+	case "awk":
+		return o.Value("-F").Value == "=" && strings.HasSuffix(strings.ReplaceAll(o.Operand(0), " ", ""), "{print$1}")
+	case "sed":
+		return strings.HasPrefix(o.Operand(0), "s/=.*/") && !strings.ContainsAny(o.Operand(0), `&\`)
+	case "grep", "rg":
+		return o.Has("-o") && strings.HasPrefix(o.Operand(0), "^[") && !strings.Contains(o.Operand(0), ".") && strings.Count(o.Operand(0), "[") == 1 &&
+			(strings.Contains(o.Operand(0), "A-Z") || strings.Contains(o.Operand(0), "^="))
+	}
+	return false
+}
