@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -271,15 +272,25 @@ func (o *Objects) Lookup(tree ID, path string) (Entry, error) {
 }
 
 func findInTree(data []byte, idSize int, name string) (Entry, bool) {
-	for {
-		head, rest, ok := bytes.Cut(data, []byte{0})
-		if !ok || len(rest) < idSize {
-			return Entry{}, false
+	for e := range treeEntries(data, idSize) {
+		if e.Path == name {
+			return e, true
 		}
-		if digits, found, _ := bytes.Cut(head, []byte(" ")); string(found) == name {
+	}
+	return Entry{}, false
+}
+
+// treeEntries ends at the first entry that is malformed.
+func treeEntries(data []byte, idSize int) iter.Seq[Entry] {
+	return func(yield func(Entry) bool) {
+		for {
+			head, rest, ok := bytes.Cut(data, []byte{0})
+			digits, name, _ := bytes.Cut(head, []byte(" "))
 			mode, err := strconv.ParseUint(string(digits), 8, 32)
-			return Entry{Path: name, Mode: uint32(mode), ID: ID(rest[:idSize])}, err == nil
+			if !ok || err != nil || len(rest) < idSize || !yield(Entry{Path: string(name), Mode: uint32(mode), ID: ID(rest[:idSize])}) {
+				return
+			}
+			data = rest[idSize:]
 		}
-		data = rest[idSize:]
 	}
 }

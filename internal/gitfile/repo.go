@@ -1,12 +1,15 @@
 package gitfile
 
 import (
+	"bufio"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -149,4 +152,54 @@ func listFolder(dir string, limit int) []fs.DirEntry {
 	defer f.Close()
 	entries, _ := f.ReadDir(limit)
 	return entries
+}
+
+// Tracks reports which of paths are in the index. It is quicker than reading
+// that whole, above all for names with a leading dot, which come first.
+func (r *Repo) Tracks(paths []string) (map[string]bool, error) {
+	if len(paths) == 0 {
+		return nil, nil
+	}
+	isShared := func(name string) bool { return strings.HasPrefix(name, "sharedindex.") }
+	if f, size, err := openFile(filepath.Join(r.GitDir, "index")); err == nil {
+		defer f.Close()
+		for _, idSize := range []int{shortID, longID} {
+			if slices.ContainsFunc(Disk(r.GitDir).List(""), isShared) {
+				break
+			}
+			if tracked, ok := searchIndex(io.NewSectionReader(f, 0, min(size, maxIndex)), idSize, paths); ok {
+				return tracked, nil
+			}
+		}
+	}
+	x, err := r.Index()
+	tracked := map[string]bool{}
+	for _, p := range paths {
+		_, tracked[p] = x.Find(p)
+	}
+	return tracked, err
+}
+
+// searchIndex reads an index that is not split, as far as paths need.
+func searchIndex(file io.Reader, idSize int, paths []string) (tracked map[string]bool, ok bool) {
+	const window, longestEntry = 32 << 10, 8 << 10
+	in := bufio.NewReaderSize(file, window)
+	header := make([]byte, headerSize)
+	if _, err := io.ReadFull(in, header); err != nil || string(header[:4]) != "DIRC" {
+		return nil, false
+	}
+	r := entryReader{version: binary.BigEndian.Uint32(header[4:]), idSize: idSize, room: maxIndex}
+	tracked, paths = map[string]bool{}, slices.Sorted(slices.Values(paths))
+	for count := binary.BigEndian.Uint32(header[8:]); count > 0 && len(paths) > 0; count-- {
+		data, _ := in.Peek(longestEntry)
+		var e entry
+		if r.rest = data; !r.next(&e) || e.mode == ModeFolder {
+			return nil, false
+		}
+		for ; len(paths) > 0 && paths[0] <= string(e.path); paths = paths[1:] {
+			tracked[paths[0]] = paths[0] == string(e.path)
+		}
+		_, _ = in.Discard(len(data) - len(r.rest))
+	}
+	return tracked, true
 }

@@ -80,6 +80,9 @@ func (h *History) switchAction(a Action) error {
 			err = h.advance(d, h.owner(), d.head, true)
 		}
 	}
+	if err == nil {
+		err = h.guard(d, false)
+	}
 	if err != nil {
 		return err
 	}
@@ -121,7 +124,11 @@ func (h *History) Save(label string) (saved bool, err error) {
 			if err := h.capture(d, true); err != nil {
 				return err
 			}
-			if err := h.append(d.records()...); err != nil || len(d.steps) == 0 {
+			changed := len(d.steps) > 0
+			if err := h.guard(d, false); err != nil {
+				return err
+			}
+			if err := h.append(d.records()...); err != nil || !changed {
 				return err
 			}
 			saved, h.action.label, h.action.slight = true, clip(label), true
@@ -156,7 +163,7 @@ func (s *Step) stretches() []span {
 	return pairs
 }
 
-// mayDelete reports whether the step can have deleted anything.
+// mayDelete reports whether the step can have put anything in the trash.
 func (s *Step) mayDelete() bool {
-	return s.Counts.Deleted+s.Counts.Folders+s.Counts.Git > 0 || len(s.Within) > 0
+	return s.Kind != KindHold && (s.Counts.Deleted+s.Counts.Folders+s.Counts.Git > 0 || len(s.Within) > 0)
 }

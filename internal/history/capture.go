@@ -26,6 +26,9 @@ type Report struct {
 	Lost []tree.Omission
 	// Busy lists the files that were being written as they were saved.
 	Busy []string
+	// Held lists the changes to protected files that were put back, and those
+	// that could not be.
+	Held []HeldFile
 }
 
 func (h *History) newDraft() *draft {
@@ -181,6 +184,9 @@ func (h *History) Sync() (present Checkpoint, err error) {
 		return h.evenIfFull(func() error {
 			d := h.newDraft()
 			if err := h.capture(d, true); err != nil {
+				return err
+			}
+			if err := h.guard(d, false); err != nil {
 				return err
 			}
 			present = d.head

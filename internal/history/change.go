@@ -93,10 +93,16 @@ func (h *History) change(opts Options, choose func(d *draft) (aim, error)) (resu
 		}); err != nil || i == nil {
 			return err
 		}
-		return h.carryOut(i, &result)
+		if err := h.carryOut(i, &result); err != nil {
+			return err
+		}
+		// The present that was saved first may have been a step of the run.
+		return h.evenIfFull(func() error { return h.guard(h.newDraft(), true) })
 	})
 	return result, err
 }
+
+func tempPrefix() string { return ".belay-" + rand.Text()[:10] + "-" }
 
 // prepare returns the recorded intent, or nil if no file is to be written.
 func (h *History) prepare(opts Options, choose func(*draft) (aim, error)) (*intent, Result, error) {
@@ -131,7 +137,7 @@ func (h *History) prepare(opts Options, choose func(*draft) (aim, error)) (*inte
 		return nil, result, nil
 	}
 
-	i := &intent{temp: ".belay-" + rand.Text()[:10] + "-", recordedTimes: h.isWhole(d, target, a.goal)}
+	i := &intent{temp: tempPrefix(), recordedTimes: h.isWhole(d, target, a.goal)}
 	if i.recordedTimes {
 		if target, err = h.Trees.WithTimes(target, a.goal.Root); err != nil {
 			return nil, Result{}, err
@@ -173,6 +179,13 @@ func (h *History) plan(a aim, opts Options, present Checkpoint) (tree.Entry, Res
 	target, err := a.target(m, present.Root)
 	if err != nil {
 		return target, Result{}, err
+	}
+	if a.step.Kind != KindRelease {
+		var withheld []merge.Note
+		if target, withheld, err = h.withhold(present.Root, target); err != nil {
+			return target, Result{}, err
+		}
+		m.Kept = append(m.Kept, withheld...)
 	}
 	m.Tidy()
 	result := Result{Conflicts: m.Conflicts, Kept: m.Kept, Failed: m.Failed, Doubts: a.doubts}

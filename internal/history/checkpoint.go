@@ -80,6 +80,9 @@ func (h *History) checkpoint(name string, author Author) (Saved, error) {
 		d.steps[0].Flags &^= Implicit
 		saved.Counts = d.steps[0].Counts
 	}
+	if err := h.guard(d, false); err != nil {
+		return Saved{}, err
+	}
 	marker := Step{Run: h.run, Kind: KindCheckpoint, Author: author, Label: "checkpoint", Name: name}
 	if err := h.advance(d, marker, d.head, true); err != nil {
 		return Saved{}, err

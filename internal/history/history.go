@@ -25,6 +25,13 @@ type Config struct {
 	Retention Retention
 	// Raised holds the parts of Retention that the project's policy has raised.
 	Raised Retention
+	// Protect makes a run hold what it does to files that the host later
+	// executes. Unprotected lists the tree's paths that the user has granted by
+	// name, and AlsoProtected gitignore patterns for further files.
+	Protect                    bool
+	Unprotected, AlsoProtected []string
+	// Holding is told of each file that is held, with the lock held. It may be nil.
+	Holding func(HeldFile)
 	// Pause stops the processes of the live runs while files are written.
 	Pause func(live []RunID) (resume func(), err error)
 	// Notify is told what a user who is watching should know. It may be nil.
@@ -50,9 +57,10 @@ type History struct {
 	rescue   bool          // set during work that has to succeed, whatever it must leave out
 	budget   int64         // set while working in the reserve
 	stopBeat func()
-	action   action // the run's
-	named    int    // names given by the run's command
-	marked   int    // checkpoints asked for by the run's command
+	lookout  *lookout // nil until the run's first step
+	action   action   // the run's
+	named    int      // names given by the run's command
+	marked   int      // checkpoints asked for by the run's command
 }
 
 // Open opens an existing history, or returns ErrEmpty.

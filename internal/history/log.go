@@ -82,6 +82,14 @@ func (l *Log) addRecord(record []byte, seen texts) bool {
 			return false
 		}
 		l.action = a
+	case tagTrust:
+		id, t := readTrust(r)
+		if r.Err() != nil {
+			return false
+		}
+		if run := l.Run(id); run != nil {
+			run.trust.add(t)
+		}
 	case tagRetention:
 		stored := readRetention(r)
 		if r.Err() != nil {
@@ -110,12 +118,13 @@ func (l *Log) Run(id RunID) *Run {
 	return nil
 }
 
-// StepsOf returns the steps in which a run's command was at work, oldest first.
+// StepsOf returns the steps in which a run's command was at work, and the holds
+// that answered them, oldest first.
 func (l *Log) StepsOf(id RunID) []Step { return stepsOf(l.Steps, id) }
 
 func stepsOf(steps []Step, id RunID) (of []Step) {
 	for i := range steps {
-		if steps[i].Run == id && steps[i].Kind == KindCommand {
+		if steps[i].Run == id && (steps[i].Kind == KindCommand || steps[i].Kind == KindHold) {
 			of = append(of, steps[i])
 		}
 	}

@@ -17,6 +17,7 @@ const (
 	tagRetention = 4
 	tagWithin    = 5 // a checkpoint of the step whose record comes next
 	tagAction    = 6 // what an agent with no run is doing
+	tagTrust     = 7 // what a run's supervisor vouches for
 )
 
 // An intent is written before files are. The step with its number ends it.
@@ -38,6 +39,8 @@ type retention struct {
 	warnedAt, warnedOf time.Time
 	size               int64 // of the store, afterwards
 	raised             Retention
+	// withheld is what Log.withheld was.
+	withheld []string
 }
 
 const maxNumber = math.MaxInt32
@@ -92,7 +95,38 @@ func appendStep(b []byte, s *Step) []byte {
 	b = wire.AppendInt(wire.AppendUint(b, uint64(s.Flags)), int64(s.Status))
 	b = appendCheckpoint(appendCheckpoint(b, &s.Before), &s.After)
 	c := s.Counts
-	return appendInts(appendInts(b, c.Added, c.Modified, c.Deleted, c.Folders, c.Git, len(s.Reverts)), s.Reverts...)
+	b = appendInts(appendInts(b, c.Added, c.Modified, c.Deleted, c.Folders, c.Git, len(s.Reverts)), s.Reverts...)
+	b = appendInts(b, len(s.Held))
+	for _, f := range s.Held {
+		for _, text := range []string{f.Path, f.Reason, f.Hash, f.Problem} {
+			b = wire.AppendString(b, text)
+		}
+		b = appendTexts(b, f.Keys)
+	}
+	return b
+}
+
+func appendTexts(b []byte, list []string) []byte {
+	b = appendInts(b, len(list))
+	for _, text := range list {
+		b = wire.AppendString(b, text)
+	}
+	return b
+}
+
+// addedCount reads the length of a list that older records lack.
+func addedCount(r *wire.Reader) int {
+	if !r.More() {
+		return 0
+	}
+	return r.Count()
+}
+
+func readTexts(r *wire.Reader) (list []string) {
+	for range addedCount(r) {
+		list = append(list, r.Text())
+	}
+	return list
 }
 
 // texts holds one copy of each text in a journal, where most are repeats.
@@ -118,6 +152,9 @@ func readStep(r *wire.Reader, t texts) Step {
 	for range r.Count() {
 		s.Reverts = append(s.Reverts, readInt(r))
 	}
+	for n := addedCount(r); n > 0 && r.Err() == nil; n-- {
+		s.Held = append(s.Held, HeldFile{Path: r.Text(), Reason: t.read(r), Hash: r.Text(), Problem: r.Text(), Keys: readTexts(r)})
+	}
 	return s
 }
 
@@ -125,13 +162,40 @@ func (s *Step) record() []byte { return appendStep([]byte{tagStep}, s) }
 
 func (run *Run) record() []byte {
 	b := wire.AppendString(appendTime(appendInts([]byte{tagRun}, int(run.ID), run.firstStep), run.Start), run.Label)
-	return wire.AppendInt(wire.AppendInt(appendCheckpoint(b, &run.Tree), run.limits.MaxFileSize), run.limits.MaxRebuildableSize)
+	b = wire.AppendInt(wire.AppendInt(appendCheckpoint(b, &run.Tree), run.limits.MaxFileSize), run.limits.MaxRebuildableSize)
+	p := &run.protection
+	return appendTexts(appendTexts(appendInts(b, bit(p.on, 1)), p.unprotected), p.listed)
+}
+
+func (t *trust) record(id RunID) []byte {
+	b := appendInts([]byte{tagTrust}, int(id), len(t.seals))
+	for path, s := range t.seals {
+		b = appendInts(wire.AppendUint(wire.AppendString(b, path), s.inode), s.before)
+	}
+	b = appendInts(b, len(t.versions))
+	for _, v := range t.versions {
+		b = appendInts(tree.AppendEntry(wire.AppendString(b, v.path), &v.entry), v.before)
+	}
+	return b
+}
+
+func readTrust(r *wire.Reader) (id RunID, t trust) {
+	id, t.seals = RunID(readInt(r)), map[string]seal{}
+	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
+		path := r.Text()
+		t.seals[path] = seal{r.Uint(), readInt(r)}
+	}
+	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
+		t.versions = append(t.versions, version{r.Text(), tree.ReadEntry(r), readInt(r)})
+	}
+	return id, t
 }
 
 func readRun(r *wire.Reader) Run {
 	return Run{
 		ID: RunID(readInt(r)), firstStep: readInt(r), Start: readTime(r), Label: r.Text(), Tree: readCheckpoint(r),
-		limits: tree.Limits{MaxFileSize: r.Int(), MaxRebuildableSize: r.Int()},
+		limits:     tree.Limits{MaxFileSize: r.Int(), MaxRebuildableSize: r.Int()},
+		protection: protection{r.More() && r.UintMax(1) == 1, readTexts(r), readTexts(r)},
 	}
 }
 
@@ -151,7 +215,7 @@ func (k *retention) record() []byte {
 	for _, n := range []int64{k.size, int64(k.raised.Keep), int64(k.raised.KeepRebuildable), k.raised.MaxSize} {
 		b = wire.AppendInt(b, n)
 	}
-	return b
+	return appendTexts(b, k.withheld)
 }
 
 func readRetention(r *wire.Reader) retention {
@@ -159,6 +223,7 @@ func readRetention(r *wire.Reader) retention {
 		nextStep: readInt(r), nextRun: RunID(readInt(r)),
 		ranAt: readTime(r), keptSince: readTime(r), warnedAt: readTime(r), warnedOf: readTime(r),
 		size: r.Int(), raised: Retention{time.Duration(r.Int()), time.Duration(r.Int()), r.Int()},
+		withheld: readTexts(r),
 	}
 }
 

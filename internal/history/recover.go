@@ -21,11 +21,15 @@ func (h *History) recover() error {
 		return first.Compare(second)
 	})
 	for _, id := range dead {
+		recorded := len(h.log.Steps)
 		if err := h.evenIfFull(func() error { return h.endRun(h.newDraft(), id, -1, Interrupted) }); err != nil {
 			return fmt.Errorf("record the interrupted run %s: %w", id, err)
 		}
-		if last := &h.log.Steps[len(h.log.Steps)-1]; last.Counts.Any() {
+		if last := &h.log.Steps[recorded]; last.Kind == KindCommand && last.Counts.Any() {
 			h.notify("run %s was cut off; step %d holds what it had changed since its last checkpoint", id, last.ID)
+		}
+		if held := h.log.heldIn(id); len(held) > 0 {
+			h.notify("run %s had changed files that the host executes, such as %q; `belay approve` lists what is held", id, h.shown(held[0].Path))
 		}
 	}
 	if !h.vanished() {
@@ -49,7 +53,9 @@ func (h *History) resume(i intent) error {
 	}
 	defer resume()
 	outcome := h.apply(&i, true)
-	i.step.Flags |= Interrupted
+	if i.step.Flags |= Interrupted; i.step.Kind == KindHold {
+		return h.evenIfFull(func() error { return h.finishHold(&i, outcome) })
+	}
 	if len(outcome.Problems) > 0 {
 		i.step.Flags |= Partial
 	}

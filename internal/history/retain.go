@@ -336,12 +336,14 @@ func (h *History) drop(log *Log, dropped []*unit, m *marker, thorough bool) erro
 			k.keptSince = u.end
 		}
 	}
-	k.ranAt, k.size = h.Now(), m.live.Bytes()
+	k.ranAt, k.size, k.withheld = h.Now(), m.live.Bytes(), log.withheldList()
 	records, next := [][]byte{k.record()}, 0
 	addRuns := func(due func(*Run) bool) {
 		for ; next < len(log.Runs) && due(&log.Runs[next]); next++ {
 			if run := &log.Runs[next]; !gone[&run.Tree] {
-				records = append(records, run.record())
+				if records = append(records, run.record()); slices.Contains(log.open, run.ID) {
+					records = append(records, run.trust.record(run.ID))
+				}
 			}
 		}
 	}

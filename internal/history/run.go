@@ -57,10 +57,11 @@ func (h *History) Begin(label string, reachable func(RunID) error) error {
 				return nil // whatever it says, it is not about the store
 			}
 			run := Run{ID: id, Start: h.Now(), Label: label, Tree: d.head, firstStep: d.nextID, limits: h.Rules.Limits}
+			run.protection = protection{h.Protect, h.Unprotected, h.AlsoProtected}
 			if err := h.append(slices.Concat(d.records(), h.rememberRaised(), [][]byte{run.record()})...); err != nil {
 				return err
 			}
-			h.run, h.stopBeat = id, h.beat(id)
+			h.run, h.stopBeat, h.lookout = id, h.beat(id), nil
 			// After an import, a crash should not cost another.
 			h.tidy()
 			return nil
@@ -131,7 +132,7 @@ func (h *History) End(status int) (ended Ended, err error) {
 		}); err != nil {
 			return err
 		}
-		ended.Run, h.run = h.run, 0
+		ended.Run, ended.Held, h.run = h.run, h.log.heldIn(h.run), 0
 		steps := h.log.StepsOf(ended.Run)
 		ended.Overlaps = slices.ContainsFunc(steps, func(s Step) bool { return s.Is(Overlaps) })
 		if ended.Counts = steps[0].Counts; len(steps) > 1 {
@@ -160,6 +161,7 @@ func (h *History) endRun(d *draft, id RunID, status int, flags Flags) error {
 	if err != nil {
 		return err
 	}
+	actual := present.Root
 	if beat, ok := h.store.LastBeat(int(id)); ok && flags&Interrupted != 0 {
 		// What is newer than the run is left for the next step.
 		if root, err := h.scanner.AsOf(beat.Add(2*beatEvery), d.head.Root); err == nil {
@@ -167,7 +169,13 @@ func (h *History) endRun(d *draft, id RunID, status int, flags Flags) error {
 		}
 	}
 	s := h.commandStep(id)
-	s.Status, s.Flags = status, s.Flags|EndsRun|flags
+	s.Flags |= flags
+	if held, err := h.holdAtEnd(d, h.log.Run(id), s, present, actual); err != nil {
+		return err
+	} else if held {
+		present = d.head
+	}
+	s.Status, s.Flags = status, s.Flags|EndsRun
 	if err := h.advance(d, s, present, true); err != nil {
 		return err
 	}

@@ -43,6 +43,8 @@ const (
 	KindUndo       Kind = "undo"
 	KindRedo       Kind = "redo"
 	KindRestore    Kind = "restore"
+	KindHold       Kind = "hold"    // puts protected files back
+	KindRelease    Kind = "release" // puts a held file in place
 )
 
 // An Author is whose work a step is. The values are stored, and shown in JSON.
@@ -52,6 +54,7 @@ type Author string
 const (
 	Agent Author = "agent"
 	User  Author = "user"
+	Belay Author = "belay" // of a hold
 )
 
 // Flags qualify a step. The values are stored.
@@ -135,6 +138,8 @@ type Step struct {
 	Counts Counts
 	// Reverts lists the steps that this one takes back.
 	Reverts []int
+	// Held lists the files of a hold or a release, without Step, Run and Time.
+	Held []HeldFile
 }
 
 // Is reports whether the step has the flag.
@@ -150,5 +155,7 @@ type Run struct {
 	// limits are those that were fixed when it started.
 	limits tree.Limits
 	// firstStep places the run among the steps: none before it has this number.
-	firstStep int
+	firstStep  int
+	protection protection
+	trust      trust
 }

@@ -161,6 +161,8 @@ func (h *History) deleters(all []Step, present Checkpoint, path string) (steps [
 	switch {
 	case len(steps) > 0:
 		return steps, nil
+	case slices.ContainsFunc(h.log.Held(), func(f HeldFile) bool { return tree.Within(f.Path, path) }):
+		return nil, fmt.Errorf("%q is not in the trash, but held; `belay approve` puts it in place", path)
 	case unsaved != 0:
 		return nil, fmt.Errorf("%q was never saved: %s", path, unsaved)
 	}

@@ -84,7 +84,7 @@ func (h *History) pick(sel Selection, all []Step, d *draft, paths tree.Paths) (s
 		touches, err := h.Touches(s, paths)
 		return touches || err != nil
 	}
-	one := func(s *Step) ([]Step, string, error) { return []Step{*s}, "step " + strconv.Itoa(s.ID), nil }
+	one := func(s *Step) ([]Step, string, error) { return h.withItsHold(all, s), "step " + strconv.Itoa(s.ID), nil }
 	run := sel.Run
 	switch {
 	case sel.Step != 0:
@@ -96,10 +96,15 @@ func (h *History) pick(sel Selection, all []Step, d *draft, paths tree.Paths) (s
 		if s.Kind == KindCheckpoint {
 			return nil, "", fmt.Errorf("step %d is a checkpoint and changed nothing; `belay restore %d` returns to it", s.ID, s.ID)
 		}
+		if s.Kind == KindHold {
+			return nil, "", fmt.Errorf("step %d put back files that the host executes; `belay approve` lists them, and puts one in place", s.ID)
+		}
 		return one(s)
 	case sel.Last:
 		// Edits that belay merely came across are not what the user means.
-		s := lastStep(all, func(s *Step) bool { return s.Kind != KindUndo && s.Kind != KindRedo && !s.Is(Implicit) && standing(s) })
+		s := lastStep(all, func(s *Step) bool {
+			return s.Kind != KindUndo && s.Kind != KindRedo && s.Kind != KindHold && !s.Is(Implicit) && standing(s)
+		})
 		if s == nil {
 			return nil, "", errors.New("no step is left to take back; `belay undo N` takes back your own edits, and `belay log` gives N")
 		}

@@ -61,6 +61,7 @@ func (s *survey) pointer(file place, dir, target string) (to place) {
 	item := s.add(file.like, file.path, file.entry)
 	item.What, item.Class, item.Target = pointerFile, Pointer, to.abs
 	item.Plain = to.entry.IsDir() && !to.detour && s.isGitDir(to.abs)
+	item.Early = !item.Plain && to.inside && !to.detour && path.Base(file.path) == ".git"
 	return to
 }
 

@@ -73,6 +73,8 @@ type Item struct {
 	// to a git folder that is itself judged. Target is that folder.
 	Plain  bool
 	Target string
+	// Early is set for a pointer that only lacks a finished folder to be Plain.
+	Early bool
 	// Entrance is set for an ordinary file that is protected only because its
 	// folder is a repository. It is the path that makes it one.
 	Entrance string

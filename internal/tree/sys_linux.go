@@ -3,10 +3,13 @@ package tree
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"math"
 	"os"
 	"strconv"
 	"sync"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -327,3 +330,11 @@ var depthLimit = sync.OnceValue(func() int {
 	}
 	return int(min(max(limit.Cur/uint64(workers()+1), 32), maxDepth))
 })
+
+// ChangeTime returns when a file or its status last changed.
+func ChangeTime(info fs.FileInfo) time.Time {
+	if st, ok := info.Sys().(*syscall.Stat_t); ok {
+		return time.Unix(st.Ctim.Unix())
+	}
+	return info.ModTime()
+}

@@ -1,0 +1,370 @@
+package history
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay-sh/belay/internal/gitfile"
+	"github.com/belay-sh/belay/internal/protect"
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+// A verdict is what to do about a run's changes to protected files.
+type verdict struct {
+	// target is the tree with the held files put back.
+	target tree.Entry
+	held   []HeldFile
+	// kept lists the changes to sealed files, which are the user's.
+	kept []version
+}
+
+// A judge compares protected files with what the user is known to accept. It
+// works on stored trees, and changes no file.
+type judge struct {
+	*History
+	run     *Run
+	lookout *lookout
+	// final is set at the end of the run, when tracked files are judged too.
+	final          bool
+	start, present *view
+	nextID         int
+	err            error
+	verdict
+
+	users    []Step
+	departed map[string][]tree.Entry
+	repos    map[string]*gitfile.Objects
+	indexes  map[string]gitfile.Index
+}
+
+// A suspect is a protected file with content that the user has not accepted.
+type suspect struct {
+	protect.Item
+	// back is what is to stand in its place.
+	back    tree.Entry
+	keys    []string
+	problem string
+	// waits is set if it is judged only at the end of the run.
+	waits bool
+}
+
+// maxRounds bounds how often putting files back may bring others under
+// protection, as restoring a symlink does to its target.
+const maxRounds = 16
+
+// judge looks at whatever has changed since the lookout's last tree.
+func (h *History) judge(run *Run, l *lookout, d *draft, final bool) (verdict, error) {
+	if l.seen.Ref == d.head.Root.Ref || !d.head.Root.IsDir() {
+		return verdict{}, nil
+	}
+	j := &judge{History: h, run: run, lookout: l, final: final, nextID: d.nextID, verdict: verdict{target: d.head.Root}}
+	j.start, j.present = h.view(run.Tree.Root, l.host, &j.err), h.view(j.target, l.host, &j.err)
+	defer j.closeRepos()
+	sites, err := h.dirty(l, j.present)
+	if err != nil || len(sites) == 0 {
+		return verdict{}, cmp.Or(err, j.err)
+	}
+	maps.Copy(l.touched, sites)
+	held := map[string]bool{}
+	for round := 0; j.err == nil; round++ {
+		edits := map[string]tree.Entry{}
+		for _, s := range j.suspects(sorted(sites)) {
+			if _, done := edits[s.Path]; done || s.problem != "" && (held[s.Path] || j.wasTold(s.Path)) {
+				continue
+			}
+			if s.problem == "" {
+				s.back.Link = 0
+				edits[s.Path] = s.back
+			}
+			if !held[s.Path] {
+				held[s.Path] = true
+				j.held = append(j.held, HeldFile{Path: s.Path, Reason: s.reason(), Keys: s.keys, Hash: contentHash(s.Entry), Problem: s.problem})
+			}
+		}
+		if len(edits) == 0 || round == maxRounds {
+			break
+		}
+		if j.target, err = h.Trees.SetAll(j.target, edits); err != nil {
+			return verdict{}, err
+		}
+		j.present = h.view(j.target, l.host, &j.err)
+	}
+	slices.SortFunc(j.held, func(a, b HeldFile) int { return strings.Compare(a.Path, b.Path) })
+	return j.verdict, j.err
+}
+
+func (s *suspect) reason() string {
+	const named = 5
+	switch {
+	case len(s.keys) > named:
+		return fmt.Sprintf("%s: %s and %d more", s.What, strings.Join(s.keys[:named], ", "), len(s.keys)-named)
+	case len(s.keys) > 0:
+		return s.What + ": " + strings.Join(s.keys, ", ")
+	}
+	return s.What
+}
+
+// wasTold reports whether this run has recorded already that path stays.
+func (j *judge) wasTold(path string) bool {
+	return lastStep(j.log.from(j.run.firstStep), func(s *Step) bool {
+		return s.Run == j.run.ID && slices.ContainsFunc(s.Held, func(f HeldFile) bool { return f.Path == path && f.Problem != "" })
+	}) != nil
+}
+
+// suspects returns what is to be put back in this round.
+func (j *judge) suspects(sites []protect.Site) []suspect {
+	var all []suspect
+	for _, site := range sites {
+		found := j.present.survey(site)
+		j.lookout.learn(site, found)
+		for _, item := range found.Items {
+			if j.run.protection.spares(site, item.Path) {
+				continue
+			}
+			if s, ok := j.examine(site, item); ok {
+				all = append(all, s)
+			}
+		}
+	}
+	all = j.withoutCommitted(all)
+	// What is protected only by way of a suspect is an ordinary file once that
+	// is put back.
+	doubted := map[string]bool{}
+	slices.SortStableFunc(all, func(a, b suspect) int { return len(a.Via) - len(b.Via) })
+	var due []suspect
+	for _, s := range all {
+		if !slices.ContainsFunc(s.Via, func(path string) bool { return path != s.Path && doubted[path] }) {
+			if doubted[s.Path] = s.problem == ""; !s.waits {
+				due = append(due, s)
+			}
+		}
+	}
+	return due
+}
+
+// sameProgram reports whether now can do nothing that was could not.
+func sameProgram(was, now tree.Entry) bool {
+	return was.SameContent(now) && (was.Perm&0o111 != 0 || now.Perm&0o111 == 0)
+}
+
+func (j *judge) examine(site protect.Site, item protect.Item) (suspect, bool) {
+	accepted := j.accepted(item.Path)
+	was := accepted[0]
+	if item.Entry.Kind == tree.Omitted {
+		return suspect{Item: item, problem: "it is not saved (" + item.Entry.Why.String() + ")"},
+			item.Entry.Why != tree.Special && (was.Kind != tree.Omitted || j.touchedSinceStart(item.Path))
+	}
+	if entrance, ok := j.newEntrance(site, item, was); ok {
+		return entrance, true
+	}
+	if slices.ContainsFunc(accepted, func(e tree.Entry) bool { return sameProgram(e, item.Entry) }) {
+		return suspect{}, false
+	}
+	if j.isSealed(item, was) {
+		if v := (version{item.Path, item.Entry, j.nextID}); !slices.Contains(j.kept, v) {
+			j.kept = append(j.kept, v)
+		}
+		return suspect{}, false
+	}
+	if !was.Exists() && j.wasUnseen(item.Path) {
+		return suspect{}, false
+	}
+	s, refused := j.compare(item, was)
+	if !refused {
+		return s, false
+	}
+	for _, moved := range j.origins(site, item) {
+		other, refused := j.compare(item, moved)
+		if !refused {
+			return s, false
+		} else if !was.Exists() && item.Class == protect.Config {
+			s = other
+		}
+	}
+	if s.back.Kind == tree.Omitted {
+		s.back = tree.Entry{}
+	}
+	return s, true
+}
+
+// compare judges an item against one accepted version.
+func (j *judge) compare(item protect.Item, was tree.Entry) (s suspect, refused bool) {
+	s = suspect{Item: item, back: was}
+	if sameProgram(was, item.Entry) {
+		return s, false
+	}
+	if item.Entry.Kind != tree.File || item.Entry.Size > gitfile.MaxConfig || was.Size > gitfile.MaxConfig {
+		return s, true
+	}
+	var old, edited []byte
+	if was.Kind == tree.File && item.Class != protect.Whole {
+		old = j.present.content(was, gitfile.MaxConfig)
+	}
+	switch item.Class {
+	case protect.Pointer:
+		// Git writes a pointer before the folder that it names is complete.
+		s.waits = item.Early && old == nil && !j.final
+		return s, !item.Plain || j.abandons(item, old)
+	case protect.Config:
+		data := j.present.Read(item.Path)
+		keys, err := item.RefusedKeys(old, data)
+		if err == nil && len(keys) == 0 {
+			return s, false
+		} else if err != nil {
+			return s, true
+		}
+		if edited, err = protect.WithKeys(data, old, keys); err != nil {
+			return s, true
+		}
+		s.keys = keys
+	case protect.Todo:
+		data := j.present.Read(item.Path)
+		if edited = protect.WithoutNewExecs(old, data); bytes.Equal(edited, data) {
+			return s, false
+		}
+		// The run may be in the middle of its own `git rebase --exec`.
+		s.waits = !j.final
+	default:
+		return s, !item.Plain
+	}
+	var err error
+	s.back, err = j.Trees.PutFile(item.Entry, edited)
+	j.err = cmp.Or(j.err, err)
+	return s, true
+}
+
+// abandons reports a .git file that has turned away from a git folder which is
+// still there. No git command does that.
+func (j *judge) abandons(item protect.Item, old []byte) bool {
+	dir, name := split(item.Path)
+	if name != ".git" || old == nil {
+		return false
+	}
+	was := j.start.survey(protect.Site{Path: dir}).GitDir
+	path, inside := j.lookout.host.Rel(was)
+	return was != "" && was != item.Target && (!inside || j.present.Lookup(path).Exists())
+}
+
+// newEntrance finds a file from before the run that git would now execute,
+// because the run has made a repository around it. The suspect is then what
+// made that, so that the file itself stays.
+func (j *judge) newEntrance(site protect.Site, item protect.Item, was tree.Entry) (suspect, bool) {
+	if item.Entrance == "" || !was.Exists() || j.start.survey(site).GitDir == j.present.survey(site).GitDir {
+		return suspect{}, false
+	}
+	if _, refused := j.compare(item, tree.Entry{}); !refused || item.Class == protect.Whole && item.Entry.Perm&0o111 == 0 {
+		return suspect{}, false
+	}
+	entrance, accepted := j.present.Lookup(item.Entrance), j.accepted(item.Entrance)
+	if len(accepted) > 1 && accepted[0].SameContent(entrance) || !entrance.Exists() || entrance.IsDir() {
+		return suspect{}, false
+	}
+	what := fmt.Sprintf("it makes git use %q", item.Path)
+	return suspect{Item: protect.Item{Path: item.Entrance, Entry: entrance, What: what}}, true
+}
+
+// clockLag is how far the clock that stamps files can be behind.
+const clockLag = 10 * time.Millisecond
+
+// touchedSinceStart is all that can be known of a file that no tree holds.
+func (j *judge) touchedSinceStart(path string) bool {
+	info, err := os.Lstat(j.lookout.host.Abs(path))
+	if err != nil || info.IsDir() || j.log.isSealed(j.run, j.lookout.host, path) {
+		return false
+	}
+	return !tree.ChangeTime(info).Before(j.run.Start.Add(-clockLag))
+}
+
+// wasUnseen reports an untouched file in a folder that the run found left out.
+func (j *judge) wasUnseen(path string) bool {
+	e, _ := j.Trees.Lookup(j.start.root, path)
+	return e.Kind == tree.Omitted && !j.touchedSinceStart(path)
+}
+
+// isSealed reports whether the cage cannot have written the item.
+func (j *judge) isSealed(item protect.Item, was tree.Entry) bool {
+	return item.Entry.Link == 0 && was.Link == 0 && j.start.Lookup(item.Path).Link == 0 &&
+		j.log.isSealed(j.run, j.lookout.host, item.Path)
+}
+
+// accepted returns what has stood at path with the user's consent since the run
+// began, newest first. The last is what the run found, which may be nothing.
+func (j *judge) accepted(path string) []tree.Entry {
+	steps := j.log.from(j.run.firstStep)
+	if j.users == nil {
+		j.users = []Step{}
+		for _, s := range steps {
+			if s.Author != Agent && s.Kind != KindCheckpoint {
+				j.users = append(j.users, s)
+			}
+		}
+	}
+	lookup := func(root tree.Entry, path string) tree.Entry {
+		e, err := j.Trees.Lookup(root, path)
+		j.err = cmp.Or(j.err, err)
+		return e
+	}
+	versions := []version{{entry: j.start.Lookup(path)}}
+	for _, v := range j.run.trust.versions {
+		if tree.Within(path, v.path) {
+			v.entry = lookup(v.entry, strings.TrimPrefix(path[len(v.path):], "/"))
+			versions = append(versions, v)
+		}
+	}
+	for _, s := range j.users {
+		named := slices.ContainsFunc(s.Held, func(f HeldFile) bool { return f.Path == path && f.Problem == "" })
+		if len(s.Held) > 0 && !named {
+			continue
+		}
+		e := lookup(s.After.Root, path)
+		// An undo that returns to what the run wrote does not approve of it.
+		if named || !e.Same(lookup(s.Before.Root, path)) && lastStep(steps, func(own *Step) bool {
+			return own.Kind == KindCommand && own.ID < s.ID && e.Exists() && slices.ContainsFunc(own.stretches(), func(part span) bool {
+				return lookup(part.after.Root, path).SameContent(e)
+			})
+		}) == nil {
+			versions = append(versions, version{entry: e, before: s.ID + 1})
+		}
+	}
+	slices.SortStableFunc(versions, func(a, b version) int { return a.before - b.before })
+	entries := make([]tree.Entry, len(versions))
+	for i, v := range versions {
+		entries[len(entries)-1-i] = v.entry
+	}
+	return entries
+}
+
+// origins returns the files that item could be if its site is a folder that was
+// moved: those at the same place in a site that is gone.
+func (j *judge) origins(site protect.Site, item protect.Item) []tree.Entry {
+	if site.Path == "" || !tree.Within(item.Path, site.Path) && !tree.InGit(item.Path) {
+		return nil
+	}
+	if j.departed == nil {
+		j.departed = map[string][]tree.Entry{}
+		for _, old := range sorted(j.lookout.touched) {
+			if old.Path == "" || j.present.Lookup(old.Path).IsDir() {
+				continue
+			}
+			for _, was := range j.start.survey(old).Items {
+				if rest, ok := strings.CutPrefix(was.Path, old.Path); ok && !j.present.Lookup(was.Path).Exists() {
+					j.departed[rest] = append(j.departed[rest], j.accepted(was.Path)[0])
+				}
+			}
+		}
+	}
+	// A git folder is a site of its own, wherever it has moved.
+	origins := j.departed[strings.TrimPrefix(item.Path, site.Path)]
+	for dir := item.Path; tree.InGit(dir); {
+		if dir, _ = split(dir); tree.InGit(dir) && j.present.Lookup(dir+"/HEAD").Exists() {
+			return slices.Concat(origins, j.departed[item.Path[len(dir):]])
+		}
+	}
+	return origins
+}
