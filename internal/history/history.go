@@ -57,10 +57,11 @@ type History struct {
 	rescue   bool          // set during work that has to succeed, whatever it must leave out
 	budget   int64         // set while working in the reserve
 	stopBeat func()
-	lookout  *lookout // nil until the run's first step
-	action   action   // the run's
-	named    int      // names given by the run's command
-	marked   int      // checkpoints asked for by the run's command
+	pins     map[string]func() // releases the sealed inodes, by path
+	lookout  *lookout          // nil until the run's first step
+	action   action            // the run's
+	named    int               // names given by the run's command
+	marked   int               // checkpoints asked for by the run's command
 }
 
 // Open opens an existing history, or returns ErrEmpty.
@@ -89,6 +90,10 @@ func (h *History) Close() error {
 	if h.stopBeat != nil {
 		h.stopBeat()
 	}
+	for _, release := range h.pins {
+		release()
+	}
+	h.pins = nil
 	if h.scanner != nil {
 		h.scanner.StopWatching()
 	}

@@ -275,7 +275,7 @@ const clockLag = 10 * time.Millisecond
 // touchedSinceStart is all that can be known of a file that no tree holds.
 func (j *judge) touchedSinceStart(path string) bool {
 	info, err := os.Lstat(j.lookout.host.Abs(path))
-	if err != nil || info.IsDir() || j.log.isSealed(j.run, j.lookout.host, path) {
+	if err != nil || info.IsDir() || j.run.isSealed(j.lookout.host, path) {
 		return false
 	}
 	return !tree.ChangeTime(info).Before(j.run.Start.Add(-clockLag))
@@ -290,7 +290,7 @@ func (j *judge) wasUnseen(path string) bool {
 // isSealed reports whether the cage cannot have written the item.
 func (j *judge) isSealed(item protect.Item, was tree.Entry) bool {
 	return item.Entry.Link == 0 && was.Link == 0 && j.start.Lookup(item.Path).Link == 0 &&
-		j.log.isSealed(j.run, j.lookout.host, item.Path)
+		j.run.isSealed(j.lookout.host, item.Path)
 }
 
 // accepted returns what has stood at path with the user's consent since the run

@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/belay-sh/belay/internal/gitfile"
 	"github.com/belay-sh/belay/internal/ignore"
@@ -189,19 +188,28 @@ func (t *trust) add(more trust) {
 }
 
 func inode(path string) uint64 {
-	if info, err := os.Lstat(path); err == nil {
-		if st, ok := info.Sys().(*syscall.Stat_t); ok {
-			return st.Ino
-		}
+	inode, release := tree.Pin(path)
+	release()
+	return inode
+}
+
+// pin keeps a file that is replaced twice from getting its old number back.
+func (h *History) pin(abs string) uint64 {
+	if release := h.pins[abs]; release != nil {
+		release()
+	} else if h.pins == nil {
+		h.pins = map[string]func(){}
 	}
-	return 0
+	inode, release := tree.Pin(abs)
+	h.pins[abs] = release
+	return inode
 }
 
 // isSealed reports whether path, or a folder above it, is still what was
-// mounted. Inode numbers are soon used again, so a hold ends a seal too.
-func (l *Log) isSealed(run *Run, host *protect.Host, path string) bool {
+// mounted.
+func (run *Run) isSealed(host *protect.Host, path string) bool {
 	for dir := path; dir != ""; dir, _ = split(dir) {
-		if s := run.trust.seals[dir]; s.inode != 0 && s.inode == inode(host.Abs(dir)) && !l.heldSince(s.before, dir) {
+		if s := run.trust.seals[dir]; s.inode != 0 && s.inode == inode(host.Abs(dir)) {
 			return true
 		}
 	}
@@ -223,9 +231,9 @@ func (h *History) Sealed(paths []string) {
 		t.seals = map[string]seal{}
 		again := false
 		for _, abs := range paths {
-			if path, inside := host.Rel(abs); inside && !h.log.isSealed(run, host, path) {
+			if path, inside := host.Rel(abs); inside && !run.isSealed(host, path) {
 				_, known := run.trust.seals[path]
-				t.seals[path], again = seal{inode(abs), h.log.retention.nextStep}, again || known
+				t.seals[path], again = seal{h.pin(abs), h.log.retention.nextStep}, again || known
 			}
 		}
 		if again {

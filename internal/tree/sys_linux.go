@@ -338,3 +338,14 @@ func ChangeTime(info fs.FileInfo) time.Time {
 	}
 	return info.ModTime()
 }
+
+// Pin returns the inode at path, and keeps its number from being used for
+// another file until release is called. It returns 0 if there is none.
+func Pin(path string) (inode uint64, release func()) {
+	fd, err := absolute(path).open(unix.O_PATH, 0)
+	if err != nil {
+		return 0, func() {}
+	}
+	st, _ := fstat(fd)
+	return st.ino, func() { closeFD(fd) }
+}
