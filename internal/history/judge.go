@@ -5,10 +5,8 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/belay-sh/belay/internal/gitfile"
 	"github.com/belay-sh/belay/internal/protect"
@@ -37,7 +35,7 @@ type judge struct {
 	err            error
 	verdict
 
-	users    []Step
+	others   []Step // the steps since the run began that are not an agent's
 	departed map[string][]tree.Entry
 	repos    map[string]*gitfile.Objects
 	indexes  map[string]gitfile.Index
@@ -60,13 +58,23 @@ const maxRounds = 16
 
 // judge looks at whatever has changed since the lookout's last tree.
 func (h *History) judge(run *Run, l *lookout, d *draft, final bool) (verdict, error) {
-	if l.seen.Ref == d.head.Root.Ref || !d.head.Root.IsDir() {
+	// What is left out can change without a trace in the tree.
+	var unsaved []tree.Omission
+	if final {
+		unsaved = h.scanner.Omissions()
+	}
+	if l.seen.Ref == d.head.Root.Ref && len(unsaved) == 0 || !d.head.Root.IsDir() {
 		return verdict{}, nil
 	}
 	j := &judge{History: h, run: run, lookout: l, final: final, nextID: d.nextID, verdict: verdict{target: d.head.Root}}
 	j.start, j.present = h.view(run.Tree.Root, l.host, &j.err), h.view(j.target, l.host, &j.err)
 	defer j.closeRepos()
 	sites, err := h.dirty(l, j.present)
+	for _, o := range unsaved {
+		for _, site := range l.readers[o.Path] {
+			sites[site] = true
+		}
+	}
 	if err != nil || len(sites) == 0 {
 		return verdict{}, cmp.Or(err, j.err)
 	}
@@ -158,7 +166,7 @@ func (j *judge) examine(site protect.Site, item protect.Item) (suspect, bool) {
 	was := accepted[0]
 	if item.Entry.Kind == tree.Omitted {
 		return suspect{Item: item, problem: "it is not saved (" + item.Entry.Why.String() + ")"},
-			item.Entry.Why != tree.Special && (was.Kind != tree.Omitted || j.touchedSinceStart(item.Path))
+			item.Entry.Why != tree.Special && (was.Kind != tree.Omitted && item.Entry.Why != tree.Excluded || j.touchedSinceStart(item))
 	}
 	if entrance, ok := j.newEntrance(site, item, was); ok {
 		return entrance, true
@@ -172,7 +180,7 @@ func (j *judge) examine(site protect.Site, item protect.Item) (suspect, bool) {
 		}
 		return suspect{}, false
 	}
-	if !was.Exists() && j.wasUnseen(item.Path) {
+	if len(accepted) == 1 && j.wasUnseen(item) {
 		return suspect{}, false
 	}
 	s, refused := j.compare(item, was)
@@ -222,6 +230,9 @@ func (j *judge) compare(item protect.Item, was tree.Entry) (s suspect, refused b
 		if edited, err = protect.WithKeys(data, old, keys); err != nil {
 			return s, true
 		}
+		if left, _ := item.RefusedKeys(old, edited); len(left) > 0 {
+			return s, true // their order cannot be restored key by key
+		}
 		s.keys = keys
 	case protect.Todo:
 		data := j.present.Read(item.Path)
@@ -267,77 +278,6 @@ func (j *judge) newEntrance(site protect.Site, item protect.Item, was tree.Entry
 	}
 	what := fmt.Sprintf("it makes git use %q", item.Path)
 	return suspect{Item: protect.Item{Path: item.Entrance, Entry: entrance, What: what}}, true
-}
-
-// clockLag is how far the clock that stamps files can be behind.
-const clockLag = 10 * time.Millisecond
-
-// touchedSinceStart is all that can be known of a file that no tree holds.
-func (j *judge) touchedSinceStart(path string) bool {
-	info, err := os.Lstat(j.lookout.host.Abs(path))
-	if err != nil || info.IsDir() || j.run.isSealed(j.lookout.host, path) {
-		return false
-	}
-	return !tree.ChangeTime(info).Before(j.run.Start.Add(-clockLag))
-}
-
-// wasUnseen reports an untouched file in a folder that the run found left out.
-func (j *judge) wasUnseen(path string) bool {
-	e, _ := j.Trees.Lookup(j.start.root, path)
-	return e.Kind == tree.Omitted && !j.touchedSinceStart(path)
-}
-
-// isSealed reports whether the cage cannot have written the item.
-func (j *judge) isSealed(item protect.Item, was tree.Entry) bool {
-	return item.Entry.Link == 0 && was.Link == 0 && j.start.Lookup(item.Path).Link == 0 &&
-		j.run.isSealed(j.lookout.host, item.Path)
-}
-
-// accepted returns what has stood at path with the user's consent since the run
-// began, newest first. The last is what the run found, which may be nothing.
-func (j *judge) accepted(path string) []tree.Entry {
-	steps := j.log.from(j.run.firstStep)
-	if j.users == nil {
-		j.users = []Step{}
-		for _, s := range steps {
-			if s.Author != Agent && s.Kind != KindCheckpoint {
-				j.users = append(j.users, s)
-			}
-		}
-	}
-	lookup := func(root tree.Entry, path string) tree.Entry {
-		e, err := j.Trees.Lookup(root, path)
-		j.err = cmp.Or(j.err, err)
-		return e
-	}
-	versions := []version{{entry: j.start.Lookup(path)}}
-	for _, v := range j.run.trust.versions {
-		if tree.Within(path, v.path) {
-			v.entry = lookup(v.entry, strings.TrimPrefix(path[len(v.path):], "/"))
-			versions = append(versions, v)
-		}
-	}
-	for _, s := range j.users {
-		named := slices.ContainsFunc(s.Held, func(f HeldFile) bool { return f.Path == path && f.Problem == "" })
-		if len(s.Held) > 0 && !named {
-			continue
-		}
-		e := lookup(s.After.Root, path)
-		// An undo that returns to what the run wrote does not approve of it.
-		if named || !e.Same(lookup(s.Before.Root, path)) && lastStep(steps, func(own *Step) bool {
-			return own.Kind == KindCommand && own.ID < s.ID && e.Exists() && slices.ContainsFunc(own.stretches(), func(part span) bool {
-				return lookup(part.after.Root, path).SameContent(e)
-			})
-		}) == nil {
-			versions = append(versions, version{entry: e, before: s.ID + 1})
-		}
-	}
-	slices.SortStableFunc(versions, func(a, b version) int { return a.before - b.before })
-	entries := make([]tree.Entry, len(versions))
-	for i, v := range versions {
-		entries[len(entries)-1-i] = v.entry
-	}
-	return entries
 }
 
 // origins returns the files that item could be if its site is a folder that was

@@ -108,18 +108,20 @@ func TestWhatIsHeld(t *testing.T) {
 		"pointer turned":           {before: "git worktree add -q w; git init -q --bare b", run: "echo gitdir: ../b >w/.git", held: "w/.git"},
 		"rebase todo": {run: "echo b >a; git commit -qam two; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi -x true HEAD~",
 			late: ".git/rebase-merge/git-rebase-todo", after: "! grep ^exec .git/rebase-merge/git-rebase-todo && git rebase --continue"},
-		"new symlink":      {run: "put s/hook; ln -s ../../s/hook .git/hooks/pre-push", held: ".git/hooks/pre-push", after: "test -e s/hook"},
-		"symlinked parent": {before: "put c/settings.json", run: "ln -s c .claude", held: ".claude"},
-		"link's target":    {before: "put env old; ln -s env .envrc", run: "put env", held: "env", after: "grep old env"},
-		"dangling link":    {before: "ln -s x/y .vscode; ln -s .envrc .envrc", run: "put x/y/tasks.json; put x/y/notes", held: "x/y/tasks.json"},
-		"link and target":  {before: "put env old; ln -s env .envrc", run: "put env; rm .envrc; put .envrc", held: ".envrc env"},
-		"replaced parent":  {before: "put .vscode/tasks.json old", run: "mv .vscode v; put .vscode/tasks.json", held: ".vscode/tasks.json", after: "grep old .vscode/tasks.json"},
-		"git made a link":  {run: "mv .git g; ln -s g .git", held: ".git", after: "! test -L .git && git status"},
-		"mode 000":         {run: "put d/.vscode/tasks.json; chmod 0 d/.vscode/tasks.json d/.vscode d", held: "d/.vscode/tasks.json", after: "chmod -R u+rwx d; ! test -e d/.vscode/tasks.json"},
-		"hard link":        {before: "put .envrc old; ln .envrc other", run: "echo new >>other", held: ".envrc", after: "grep new other; ! grep new .envrc"},
-		"too large":        {run: "truncate -s 2M .envrc", held: ".envrc!", after: "test -e .envrc"},
-		"excluded":         {run: "put d/.mise.toml", held: "d/.mise.toml!", after: "test -e d/.mise.toml"},
-		"planted tag":      {run: "put c/CACHEDIR.TAG 'Signature: 8a477f597d28d172789f06886806bc55'; put c/.gitignore '*'; put c/.envrc", held: "c/.envrc"},
+		"new symlink":          {run: "put s/hook; ln -s ../../s/hook .git/hooks/pre-push", held: ".git/hooks/pre-push", after: "test -e s/hook"},
+		"symlinked parent":     {before: "put c/settings.json", run: "ln -s c .claude", held: ".claude"},
+		"link's target":        {before: "put env old; ln -s env .envrc", run: "put env", held: "env", after: "grep old env"},
+		"dangling link":        {before: "ln -s x/y .vscode; ln -s .envrc .envrc", run: "put x/y/tasks.json; put x/y/notes", held: "x/y/tasks.json"},
+		"link and target":      {before: "put env old; ln -s env .envrc", run: "put env; rm .envrc; put .envrc", held: ".envrc env"},
+		"replaced parent":      {before: "put .vscode/tasks.json old", run: "mv .vscode v; put .vscode/tasks.json", held: ".vscode/tasks.json", after: "grep old .vscode/tasks.json"},
+		"git made a link":      {run: "mv .git g; ln -s g .git", held: ".git", after: "! test -L .git && git status"},
+		"mode 000":             {run: "put d/.vscode/tasks.json; chmod 0 d/.vscode/tasks.json d/.vscode d", held: "d/.vscode/tasks.json", after: "chmod -R u+rwx d; ! test -e d/.vscode/tasks.json"},
+		"hard link":            {before: "put .envrc old; ln .envrc other", run: "echo new >>other", held: ".envrc", after: "grep new other; ! grep new .envrc"},
+		"too large":            {run: "truncate -s 2M .envrc", held: ".envrc!", after: "test -e .envrc"},
+		"excluded":             {run: "put d/.mise.toml", held: "d/.mise.toml!", after: "test -e d/.mise.toml"},
+		"excluded before":      {before: "put .mise.toml; put .idea/x; put d/.idea/x; sleep 0.02", run: "put .mise.toml; put .idea/startup.xml; put d/.idea/x", late: ".idea! .mise.toml!"},
+		"repository made anew": {before: "git config core.pager less", run: "rm -rf .git; git init -q", held: ".git/config", after: "git config core.pager"},
+		"planted tag":          {run: "put c/CACHEDIR.TAG 'Signature: 8a477f597d28d172789f06886806bc55'; put c/.gitignore '*'; put c/.envrc", held: "c/.envrc"},
 		"rebuildable": {before: "put .gitignore build; put build/x", run: "put build/.envrc; put node_modules/p/.vscode/tasks.json",
 			late: "build/.envrc"},
 		"listed":  {run: "put ci/a/deploy; put x.mk; put y", held: "ci/a/deploy x.mk"},
@@ -147,7 +149,7 @@ func TestWhatIsHeld(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newGuarded(t)
-			p.config.Rules.MaxFileSize, p.config.Rules.Exclude = 1<<20, ignore.Parse([]byte(".mise.toml"))
+			p.config.Rules.MaxFileSize, p.config.Rules.Exclude = 1<<20, ignore.Parse([]byte(".mise.toml\n.idea"))
 			p.config.AlsoProtected, p.config.Unprotected = []string{"/ci/", "*.mk"}, []string{".zed", "sub"}
 			p.sh(c.before + "\n")
 			before := p.files()
@@ -156,14 +158,14 @@ func TestWhatIsHeld(t *testing.T) {
 			p.step(h, c.run, c.held)
 			p.step(h, "echo more >>notes", "")
 			p.end(h, strings.TrimSpace(c.held+" "+c.late))
-			if strings.Contains(c.held, "!") != p.noticed("could NOT be put back") {
+			if strings.Contains(c.held+c.late, "!") != p.noticed("could NOT be put back") {
 				t.Errorf("the notices are %q", p.notices)
 			}
 			if c.after != "" {
 				p.sh(c.after)
 			}
 			// Undo leaves git's new objects, and what was never saved.
-			if !strings.Contains(c.run+c.after, "git ") && !strings.Contains(c.held, "!") && name != "mode 000" {
+			if !strings.Contains(c.run+c.after, "git ") && !strings.Contains(c.held+c.late, "!") && name != "mode 000" {
 				clean(t, p.undo(history.Options{}))
 				disktest.Equal(t, "after the undo", p.files(), before)
 			}
@@ -300,6 +302,43 @@ func TestHeldContentStaysAway(t *testing.T) {
 	if _, err := p.open().Untrash(history.Options{Paths: tree.Paths{".envrc"}}); err == nil || !strings.Contains(err.Error(), "held") {
 		t.Errorf("trash restore gives %v", err)
 	}
+}
+
+func TestUsersStepsApproveNothingElse(t *testing.T) {
+	p := newGuarded(t)
+	p.sh("seq 9 >.envrc; git add .; git commit -qm two; put .exrc first")
+	p.checkpoint("first")
+	p.sh("put .exrc second")
+	h := p.begin()
+	p.step(h, "sed -i s/1/a/ .envrc", "")
+	edit := p.log().Steps[len(p.log().Steps)-2].ID
+	p.step(h, "sed -i s/9/b/ .envrc; git config core.pager x", ".git/config")
+	p.sh("git config core.fsmonitor x")
+	clean(t, p.release(".git/config", history.Options{}))
+	clean(t, with(p, func(h *history.History) (history.Result, error) {
+		return h.Undo(history.Selection{Step: edit}, history.Options{})
+	}))
+	clean(t, with(p, func(h *history.History) (history.Result, error) {
+		return h.Restore(history.Point{Name: "first"}, history.Options{Paths: tree.Paths{".exrc"}})
+	}))
+	p.end(h, ".envrc .git/config")
+	p.sh("git diff --exit-code; grep first .exrc; git config core.pager; ! git config core.fsmonitor")
+}
+
+func TestActionsEndInAHold(t *testing.T) {
+	p := newGuarded(t)
+	h := p.begin()
+	for name, act := range map[string]func() error{
+		".envrc": h.EndAct,
+		".exrc":  func() error { return h.Act(history.Action{Label: "next"}) },
+		".vimrc": func() error { _, err := h.Save("rm"); return err },
+		".rvmrc": func() error { _, err := h.Sync(); return err },
+	} {
+		p.write(name, "new")
+		must(t, act())
+		p.expectGone(name)
+	}
+	p.end(h, ".envrc .exrc .rvmrc .vimrc")
 }
 
 func TestUndoLastTakesItsHold(t *testing.T) {

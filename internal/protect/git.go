@@ -25,7 +25,7 @@ func (s *survey) isGitDir(dir string) bool {
 // repository surveys the git side of a folder, which may be a work tree, a bare
 // repository, or both.
 func (s *survey) repository(dir string, isTop bool) {
-	if s.isGitDir(dir) {
+	if dir == s.host.SharedGit || s.isGitDir(dir) {
 		head, _, _ := s.look(dir + "/HEAD")
 		bare := place{abs: dir, like: Item{Entrance: head}}
 		if path.Base(dir) == ".git" || dir == s.host.SharedGit {

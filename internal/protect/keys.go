@@ -1,13 +1,19 @@
 package protect
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/belay-sh/belay/internal/gitfile"
 )
 
-func among(word, list string) bool { return slices.Contains(strings.Fields(list), word) }
+func among(word, list string) bool {
+	for other := range strings.FieldsSeq(list) {
+		if other == word {
+			return true
+		}
+	}
+	return false
+}
 
 // harmless reports whether a setting can make git run no program of the
 // writer's choice, and read or write no other place. An unknown key is not.

@@ -83,7 +83,12 @@ type Item struct {
 
 	// worktrees holds the values of core.worktree that are harmless here.
 	worktrees []string
+	covers    func(name string) bool
 }
+
+// Covers reports whether a name directly in the item is protected, if that is a
+// folder which is left out.
+func (i *Item) Covers(name string) bool { return i.covers == nil || i.covers(name) }
 
 // A Site is where protection starts: a folder with a name in it that [Marks],
 // or with Listed a path that the policy protects.
@@ -200,7 +205,10 @@ func (s *survey) follow(dir, target string, like Item) place {
 		p, e, inside := s.look(next)
 		switch {
 		case e.Kind == tree.Omitted:
-			s.add(at.like, p, e).Class = Whole
+			item := s.add(at.like, p, e)
+			if item.Class = Whole; target != "" {
+				item.covers = func(name string) bool { return tree.Within(target, name) }
+			}
 			return place{}
 		case e.Kind == tree.Symlink:
 			s.add(at.like, p, e).Class = Whole
@@ -235,6 +243,7 @@ func (s *survey) list(at place) []tree.Entry {
 // all protects target and everything beneath it. covers, if not nil, chooses
 // among the names directly in it.
 func (s *survey) all(dir, target string, like Item, covers func(name string) bool) place {
+	like.covers = covers
 	at := s.follow(dir, target, like)
 	switch {
 	case !at.entry.Exists():
