@@ -34,7 +34,7 @@ func (g *Gate) Env(env []string) []string {
 		return isProxyVariable(strings.ToLower(name))
 	})
 	url := "http://" + ProxyAddr().String()
-	const local = "localhost,.localhost,127.0.0.1,0.0.0.0,::1"
+	const local = "localhost,.localhost,127.0.0.1,127.0.0.0/8,0.0.0.0,::1"
 	return append(env,
 		"HTTP_PROXY="+url, "http_proxy="+url, "HTTPS_PROXY="+url, "https_proxy="+url,
 		"NO_PROXY="+local, "no_proxy="+local)
