@@ -121,7 +121,7 @@ func New(c Config) (*Gate, error) {
 		var p *hosts.Problem
 		if g.chain, p = parseChain(c.Proxy, c.NoProxy); p != nil {
 			// Not quoted, since it may hold a password.
-			return nil, fmt.Errorf("the proxy's URL %s; %s", p.Cause, p.Remedy)
+			return nil, fmt.Errorf("the proxy's URL (from --proxy, the policy or HTTPS_PROXY) %s; %s", p.Cause, p.Remedy)
 		}
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
