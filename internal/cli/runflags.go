@@ -40,6 +40,7 @@ func addPolicyFlags(f *pflag.FlagSet, flags *policy.Flags) {
 		{"proxy", "send allowed connections through the proxy at `URL` (default: $HTTPS_PROXY)"},
 		{"env", "pass the credential in the variable `NAME`, or set NAME=VALUE"},
 		{"strict-home", "hide the whole home folder, but for toolchains"},
+		{"role", "hold the agent to the role `NAME`: developer, careful, analyst or one of yours"},
 		{"memory", "limit its memory to `SIZE`, such as 8G"},
 		{"procs", "limit it to `N` processes and threads"},
 		{"cpus", "limit it to the time of `N` processors"},

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -11,6 +12,7 @@ import (
 
 const (
 	projectFileName = ".agents/belay.toml"
+	railsFileName   = ".agents/guardrails.toml"
 	maxFileBytes    = 1 << 20
 )
 
@@ -20,6 +22,7 @@ type file struct {
 	// text is the same for every encoding and line ending of one content.
 	text    string
 	entries []entry
+	tables
 }
 
 // readUserFile returns nil if there is no such file.
@@ -29,7 +32,7 @@ func readUserFile(env Env) (*file, error) {
 	if absent(path) {
 		return nil, nil
 	}
-	data, _, bad := readRegular(r, func() (*os.File, error) { return os.OpenFile(path, readFlags, 0) })
+	data, _, bad := readRegular(r, maxFileBytes, func() (*os.File, error) { return os.OpenFile(path, readFlags, 0) })
 	if bad != nil {
 		return nil, bad.at(path, 0)
 	}
@@ -42,12 +45,21 @@ func readProjectFile(workspace string) (*file, error) {
 	if absent(path) {
 		return nil, nil
 	}
+	data, linked, bad := readInWorkspace(workspace, path, maxFileBytes)
+	if bad != nil {
+		return nil, bad.at(path, 0)
+	}
+	return parseFile(path, data, linked)
+}
+
+// readInWorkspace also reports whether the file has, or was reached by, a link.
+func readInWorkspace(workspace, path string, limit int64) (data []byte, linked bool, bad *problem) {
 	r := resolve(path)
 	name, err := filepath.Rel(workspace, r.target)
 	if err != nil || !within(r.target, workspace) {
-		return nil, &Error{File: path, Cause: "leads out of the workspace through a symlink", Suggestion: "replace the link with a copy"}
+		return nil, false, &problem{"leads out of the workspace through a symlink", "replace the link with a copy"}
 	}
-	data, hardLinked, bad := readRegular(r, func() (*os.File, error) {
+	data, hardLinked, bad := readRegular(r, limit, func() (*os.File, error) {
 		// A running agent could plant a symlink after the check above.
 		root, err := os.OpenRoot(workspace)
 		if err != nil {
@@ -56,10 +68,7 @@ func readProjectFile(workspace string) (*file, error) {
 		defer func() { _ = root.Close() }()
 		return root.OpenFile(name, readFlags, 0)
 	})
-	if bad != nil {
-		return nil, bad.at(path, 0)
-	}
-	return parseFile(path, data, hardLinked || len(r.links) > 0)
+	return data, hardLinked || len(r.links) > 0, bad
 }
 
 // absent reports whether nothing is at path. A dangling symlink, also in place
@@ -76,7 +85,7 @@ func absent(path string) bool {
 // readFlags keep open from waiting on a FIFO or adopting a terminal.
 const readFlags = os.O_RDONLY | syscall.O_NONBLOCK | syscall.O_NOCTTY
 
-func readRegular(r resolution, open func() (*os.File, error)) (data []byte, hardLinked bool, bad *problem) {
+func readRegular(r resolution, limit int64, open func() (*os.File, error)) (data []byte, hardLinked bool, bad *problem) {
 	unreadable := func(err error) *problem {
 		return &problem{"cannot be read: " + reason(err), "make it a readable file, or remove it"}
 	}
@@ -99,11 +108,11 @@ func readRegular(r resolution, open func() (*os.File, error)) (data []byte, hard
 	if err != nil || !info.Mode().IsRegular() {
 		return nil, false, irregular
 	}
-	if data, err = io.ReadAll(io.LimitReader(f, maxFileBytes+1)); err != nil {
+	if data, err = io.ReadAll(io.LimitReader(f, limit+1)); err != nil {
 		return nil, false, unreadable(err)
 	}
-	if len(data) > maxFileBytes {
-		return nil, false, &problem{"is larger than 1 MiB", "check that it is the right file, and shorten it"}
+	if int64(len(data)) > limit {
+		return nil, false, &problem{fmt.Sprintf("is larger than %d MiB", limit>>20), "check that it is the right file, and shorten it"}
 	}
 	stat, ok := info.Sys().(*syscall.Stat_t)
 	return data, ok && stat.Nlink > 1, nil

@@ -32,7 +32,8 @@ const (
 	stringOrInteger
 	number
 	boolean
-	portList // of strings or integers
+	portList  // of strings or integers
+	arguments // of a command: a list that is one value
 )
 
 func (s shape) isList() bool { return s == stringList || s == portList }
@@ -54,7 +55,7 @@ func keys() []key {
 		sizeKey("max_store_size", different, func(p *Policy) *int64 { return &p.MaxStoreSize }),
 		ageKey("keep", func(p *Policy) *time.Duration { return &p.Keep }),
 		ageKey("keep_rebuildable", func(p *Policy) *time.Duration { return &p.KeepRebuildable }),
-	}, cageKeys()...)
+	}, append(cageKeys(), guardKeys()...)...)
 }
 
 func lower(value, before int64) bool     { return value < before }

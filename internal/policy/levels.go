@@ -12,6 +12,8 @@ type builder struct {
 	// policy holds all but the paths, which are in rules until the end.
 	policy Policy
 	rules  []rule
+	// chosen holds the setting that last set each of role and notify.
+	chosen map[string]Setting
 }
 
 // A level says how to take the entries from one source.
@@ -26,9 +28,10 @@ type level struct {
 
 // newBuilder starts with the defaults and the user's file.
 func newBuilder(env Env, workspace string) (*builder, error) {
-	b := &builder{env: env, workspace: resolve(workspace).target, policy: defaults()}
+	b := &builder{env: env, workspace: resolve(workspace).target, policy: defaults(), chosen: map[string]Setting{}}
 	user, err := readUserFile(env)
 	if user != nil {
+		b.addTables(user.tables, true)
 		_, err = b.add(user.entries, level{dir: b.workspace, trusted: true, portable: true})
 	}
 	return b, err
@@ -36,7 +39,10 @@ func newBuilder(env Env, workspace string) (*builder, error) {
 
 // addProject returns the settings that need trust, whether or not they have it.
 func (b *builder) addProject(project *file, trusted bool) ([]Setting, error) {
+	inTables := b.addTables(project.tables, trusted)
 	needTrust, err := b.add(project.entries, level{dir: b.workspace, trusted: trusted})
+	needTrust = append(needTrust, inTables...)
+	slices.SortStableFunc(needTrust, func(a, b Setting) int { return a.Line - b.Line })
 	b.policy.ProjectFile = project.path
 	if !trusted {
 		b.policy.Untrusted = needTrust
@@ -79,7 +85,12 @@ func (b *builder) add(entries []entry, l level) (needTrust []Setting, err error)
 				needTrust = append(needTrust, e.Setting)
 			}
 			if l.trusted || !needsTrust {
-				b.policy = changed
+				b.policy, b.chosen[e.Key] = changed, e.Setting
+			}
+			if e.Key == "role" && !l.portable {
+				if err := b.checkRole(e.Value, e.Setting); err != nil {
+					return nil, err
+				}
 			}
 			continue
 		}
@@ -147,6 +158,7 @@ func (b *builder) override(level []rule) error {
 
 func (b *builder) finish() Policy {
 	policy := b.policy
+	policy.Guard.RoleName = policy.Role
 	for _, r := range b.rules {
 		list := r.key.paths(&policy)
 		*list = append(*list, r.path)

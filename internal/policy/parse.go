@@ -31,6 +31,9 @@ type parser struct {
 	newlines []int
 	// seen holds the line of each key so far.
 	seen map[string]int
+	// root holds the tables, and current is the one whose header came last.
+	root, current *value
+	values        int
 }
 
 // parseFile checks everything that does not depend on the file system or on
@@ -41,17 +44,29 @@ func parseFile(path string, data []byte, linked bool) (*file, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := parser{file: file{path: path, text: text}, keys: keys(), seen: make(map[string]int)}
-	if err = p.parse(); err == nil {
-		return &p.file, nil
+	p := newParser(path, text, keys())
+	if err = p.parse(linked, p.expression); err != nil {
+		return nil, err
 	}
-	if linked && len(p.seen) == 0 {
-		err.Cause, err.Suggestion = "this is a link to a file that does not start with a policy key", "replace the link with a policy file"
+	if p.tables, err = readTables(path, p.root); err != nil {
+		return nil, err
 	}
-	return nil, err
+	return &p.file, nil
 }
 
-func (p *parser) parse() *Error {
+func newParser(path, text string, keys []key) *parser {
+	return &parser{file: file{path: path, text: text}, keys: keys, seen: make(map[string]int), root: &value{kind: unstable.Table}}
+}
+
+func (p *parser) parse(linked bool, expression func(*unstable.Node) *Error) *Error {
+	err := p.each(expression)
+	if err != nil && linked && len(p.seen) == 0 && len(p.root.items) == 0 {
+		err.Cause, err.Suggestion = "this is a link to a file that does not start with a policy key", "replace the link with a policy file"
+	}
+	return err
+}
+
+func (p *parser) each(expression func(*unstable.Node) *Error) *Error {
 	for i := range len(p.text) {
 		if p.text[i] == '\n' {
 			p.newlines = append(p.newlines, i)
@@ -59,7 +74,7 @@ func (p *parser) parse() *Error {
 	}
 	p.toml.Reset([]byte(p.text))
 	for p.toml.NextExpression() {
-		if err := p.expression(p.toml.Expression()); err != nil {
+		if err := expression(p.toml.Expression()); err != nil {
 			return err
 		}
 	}
@@ -84,14 +99,14 @@ func (p *parser) line(offset int) int {
 }
 
 func (p *parser) expression(node *unstable.Node) *Error {
-	var parts []string
-	line := 0
-	for it := node.Key(); it.Next(); {
-		parts, line = append(parts, string(it.Node().Data)), p.line(int(it.Node().Raw.Offset))
-	}
+	parts, line := p.key(node)
 	name := strings.Join(parts, ".")
-	if node.Kind != unstable.KeyValue {
-		return &Error{p.path, line, "unexpected table header " + quote(name), "remove the line, since all keys go at the top level"}
+	isHeader := node.Kind != unstable.KeyValue
+	if slices.Contains(tableNames(), parts[0]) || p.current != nil && !isHeader {
+		return p.grow(node)
+	}
+	if isHeader {
+		return &Error{p.path, line, "unexpected table header " + quote(name), suggestTable(parts[0])}
 	}
 	k := findKey(p.keys, name)
 	if k == nil {
@@ -105,6 +120,9 @@ func (p *parser) expression(node *unstable.Node) *Error {
 		return &Error{p.path, line, fmt.Sprintf("%s is already set on line %d", name, first), suggestion}
 	}
 	p.seen[name] = line
+	if k.shape == arguments {
+		return p.command(k, node.Value(), line)
+	}
 	if k.shape.isList() {
 		return p.list(k, node.Value(), line)
 	}

@@ -63,6 +63,8 @@ type Policy struct {
 	Notify []string
 	// Guard holds the guardrails file, the roles and the changed built-in rules.
 	Guard rails.Config
+	// Remarks are about what is valid in the files but will have no effect.
+	Remarks []Remark
 
 	// Untrusted lists the project's settings that were skipped for want of trust.
 	Untrusted []Setting
@@ -82,6 +84,17 @@ type Setting struct {
 func (s Setting) String() string {
 	return fmt.Sprintf("%s:%d: %s = %q", printable(s.File), s.Line, s.Key, s.Value)
 }
+
+// A Remark is about one line of a file. Its text is printable.
+type Remark struct {
+	File string
+	Line int
+	Text string
+}
+
+func (r Remark) String() string { return source(r.File, r.Line) + ": " + r.Text }
+
+func source(file string, line int) string { return fmt.Sprintf("%s:%d", printable(file), line) }
 
 // Flags are the settings from the command line. Their paths are relative to
 // [Env.Dir].
@@ -110,20 +123,26 @@ func Load(env Env, workspace string, flags Flags) (Policy, error) {
 	if err != nil {
 		return Policy{}, err
 	}
-	project, err := readProjectFile(b.workspace)
+	project, err := b.readProject()
 	if err != nil {
 		return Policy{}, err
 	}
-	if project != nil {
-		trusted, err := isTrusted(env, b.workspace, project)
-		if err != nil {
-			return Policy{}, err
-		}
-		if _, err := b.addProject(project, trusted); err != nil {
+	record, err := project.readRecord()
+	if err != nil {
+		return Policy{}, err
+	}
+	if project.policy != nil {
+		if _, err := b.addProject(project.policy, record.has(project.policyLine())); err != nil {
 			return Policy{}, err
 		}
 	}
 	if err := b.addFlags(flags); err != nil {
+		return Policy{}, err
+	}
+	if err := b.addRails(project.rails, func() bool { return record != "" && record.has(project.scriptsLine()) }); err != nil {
+		return Policy{}, err
+	}
+	if err := b.checkChoices(); err != nil {
 		return Policy{}, err
 	}
 	return b.finish(), nil

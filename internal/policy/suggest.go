@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -21,20 +22,43 @@ func (k *key) usage() string { return fmt.Sprintf("write it like %s = %s", k.nam
 func suggestKey(name string, keys []key) string {
 	name = strings.ToLower(name[strings.LastIndexByte(name, '.')+1:])
 	var all []string
-	nearest, best := "", 0
 	for _, k := range keys {
 		all = append(all, k.name)
-		if len(name) > 2*len(k.name) {
+	}
+	return suggest(name, all, "the keys are ")
+}
+
+// suggest names the one of all that is nearest to name, or else lists them.
+func suggest(name string, all []string, lead string) string {
+	if near := nearest(name, all); near != "" {
+		return fmt.Sprintf("did you mean %s?", near)
+	}
+	return lead + strings.Join(all[:min(len(all), 60)], ", ")
+}
+
+// nearest returns the one of all that name most likely misspells, or "".
+func nearest(name string, all []string) (near string) {
+	best := 0
+	for _, other := range all {
+		if len(name) > 2*len(other) {
 			continue
 		}
-		if d := distance(name, k.name); d <= max(len(name), len(k.name))/3 && (nearest == "" || d < best) {
-			nearest, best = k.name, d
+		if d := distance(strings.ToLower(name), other); d <= max(len(name), len(other))/3 && (near == "" || d < best) {
+			near, best = other, d
 		}
 	}
-	if nearest != "" {
-		return fmt.Sprintf("did you mean %s?", nearest)
+	return near
+}
+
+// suggestTable answers a header that a policy file cannot have.
+func suggestTable(name string) string {
+	if slices.Contains(railsTableNames(), name) {
+		return "move the table to " + railsFileName
 	}
-	return "the keys are " + strings.Join(all, ", ")
+	if near := nearest(name, tableNames()); near != "" {
+		return fmt.Sprintf("did you mean %s?", near)
+	}
+	return "remove the line, since all keys go at the top level but those of [rules], [[roles]] and [[mcp.servers]]"
 }
 
 // distance counts the insertions, deletions, replacements and swaps of
@@ -78,6 +102,10 @@ func explainSyntax(line, message string, keys []key) *problem {
 		return &problem{"the line is a merge conflict marker", "resolve the conflict"}
 	case strings.HasPrefix(line, "```"):
 		return &problem{"the line is a Markdown code fence", "remove it and the one that closes it"}
+	case strings.Contains(message, "escape") && keys == nil:
+		return &problem{cause, "put a regex in single quotes, or double each backslash in it"}
+	case strings.HasPrefix(line, "[") && !strings.ContainsAny(line, `"'`):
+		return &problem{cause, "write a table's header as [name] or [[name]], alone on its line"}
 	case strings.Contains(message, "array"):
 		return &problem{cause, "put a comma between the entries of the list, and close it with ]"}
 	case strings.Contains(code, `\`):

@@ -30,7 +30,7 @@ func ParseTarget(text string) (Target, *Problem) {
 	if !closed {
 		return Target{}, &Problem{"does not end with )", forms}
 	}
-	if inner = strings.TrimSpace(inner); inner == "" {
+	if inner == "" {
 		return t, nil
 	}
 	if argument, expr, ok := strings.Cut(inner, "="); ok && IsName(argument) && !strings.ContainsAny(argument, "-.") {
