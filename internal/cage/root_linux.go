@@ -1,6 +1,7 @@
 package cage
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strconv"
@@ -8,27 +9,65 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-sh/belay/internal/cage/account"
 	"github.com/belay-sh/belay/internal/cage/plan"
 )
 
-func chooseUser(spec Spec) (plan.User, error) {
-	if os.Geteuid() != 0 {
-		return plan.ChooseUser(os.Geteuid(), os.Getegid(), "", "", plan.Info{})
+func chooseUser(spec Spec) (user plan.User, err error) {
+	var named account.Account
+	if spec.User != "" {
+		if named, err = account.Lookup(spec.User); err != nil {
+			return user, fmt.Errorf("--user: %w; give a uid, or create the account with: sudo useradd --system %s", err, shellQuote(spec.User))
+		}
+		if named.UID == 0 || named.GID == 0 {
+			return user, fmt.Errorf("--user %s: commands never run with uid 0 or gid 0; name an ordinary account, or leave --user out", shellQuote(spec.User))
+		}
 	}
+	switch uid, gid := os.Geteuid(), os.Getegid(); {
+	case uid == 0:
+		user, err = rootsUser(spec.Workspace, named)
+	case account.Became():
+		groups, _ := os.Getgroups() // without them, less can be lent
+		user = plan.SudoUser(uid, append([]int{gid}, groups...), cmp.Or(named.UID, uid), cmp.Or(named.GID, gid))
+	default:
+		user, err = plan.ChooseUser(uid, gid, "", "", plan.Info{})
+	}
+	user.Name = named.Name
 	var st unix.Stat_t
-	if err := unix.Stat(spec.Workspace, &st); err != nil {
-		return plan.User{}, fmt.Errorf("workspace %q: %w", spec.Workspace, err)
-	}
-	user, err := plan.ChooseUser(0, os.Getegid(), text("/proc/self/uid_map"), text("/proc/self/gid_map"), infoOf(&st))
-	if err == nil && user.FromRoot && unix.Stat(selfPath, &st) == nil && !user.May(infoOf(&st), 0o5) {
+	switch {
+	case err != nil:
+	case spec.User != "" && !user.FromRoot && named.UID != user.Caller:
+		err = fmt.Errorf("--user %s: only root can run a command as another user; start belay with sudo, or leave --user out", shellQuote(spec.User))
+		if os.Getenv("SUDO_UID") == strconv.Itoa(user.Caller) {
+			err = fmt.Errorf("%w\nunder sudo, this takes a belay that is built with CGO_ENABLED=0", err)
+		}
+	case user.FromRoot && unix.Stat(selfPath, &st) == nil && !user.May(infoOf(&st), 0o5):
 		err = fmt.Errorf("the command runs as uid %d, which may not run belay itself; allow it with: chmod a+rx %s", user.UID, shellQuote(programPath()))
 	}
 	return user, err
 }
 
+// rootsUser chooses the account that was named, or else the workspace's owner.
+func rootsUser(workspace string, named account.Account) (plan.User, error) {
+	var st unix.Stat_t
+	if err := unix.Stat(workspace, &st); err != nil {
+		return plan.User{}, fmt.Errorf("workspace %q: %w", workspace, err)
+	}
+	owner := plan.Info{UID: cmp.Or(named.UID, int(st.Uid)), GID: cmp.Or(named.GID, int(st.Gid))}
+	return plan.ChooseUser(0, os.Getegid(), text("/proc/self/uid_map"), text("/proc/self/gid_map"), owner)
+}
+
 // remap makes the id-mapped copies of the host's trees, which only root can do.
 // It returns the paths that got one, and the detached copies.
 func remap(remaps []plan.Remap, user plan.User) (paths []string, trees []int, err error) {
+	err = account.Mounting(func() (err error) {
+		paths, trees, err = mappedTrees(remaps, user)
+		return err
+	})
+	return paths, trees, err
+}
+
+func mappedTrees(remaps []plan.Remap, user plan.User) (paths []string, trees []int, err error) {
 	namespaces := map[[2]int]int{}
 	defer func() {
 		for _, fd := range namespaces {
@@ -55,6 +94,10 @@ func remap(remaps []plan.Remap, user plan.User) (paths []string, trees []int, er
 			paths, trees = append(paths, m.Path), append(trees, tree)
 		} else if m.Required {
 			closeAll(trees...)
+			if user.Sudo {
+				return nil, nil, fmt.Errorf("%q cannot be lent to uid %d (id-mapped mount: %w), "+
+					"which takes CAP_SYS_ADMIN and a file system such as ext4, xfs or btrfs; move it to one, or leave --user out", m.Path, user.UID, err)
+			}
 			return nil, nil, fmt.Errorf("commands never run as root, and %q cannot be lent to uid %d (id-mapped mount: %w), "+
 				"which takes CAP_SYS_ADMIN and a file system such as ext4, xfs or btrfs; "+
 				"start belay as an ordinary user, or hand it over with: chown -R %d:%d %s",
@@ -66,17 +109,22 @@ func remap(remaps []plan.Remap, user plan.User) (paths []string, trees []int, er
 
 // idNamespace returns a user namespace that exists only to carry the maps.
 func idNamespace(uids, gids []plan.IDRange) (int, error) {
-	pid, err := syscall.ForkExec(selfPath, []string{idmapName}, &syscall.ProcAttr{
-		Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_VM | unix.CLONE_VFORK},
-	})
+	sys := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_VM | unix.CLONE_VFORK}
+	if account.Became() {
+		// Only root can write the maps of a dead process, so here Go's slower fork does it.
+		sys = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: idMap(uids), GidMappings: idMap(gids)}
+	}
+	pid, err := syscall.ForkExec(selfPath, []string{idmapName}, &syscall.ProcAttr{Sys: sys})
 	if err != nil {
 		return -1, err
 	}
 	// The namespace can be set up and opened until the process is reaped, dead or alive.
 	_ = unix.Kill(pid, unix.SIGKILL)
 	defer func() { go reap(pid) }()
-	if err := writeMaps(pid, uids, gids); err != nil {
-		return -1, err
+	if sys.UidMappings == nil {
+		if err := writeMaps(pid, uids, gids); err != nil {
+			return -1, err
+		}
 	}
 	return unix.Open("/proc/"+strconv.Itoa(pid)+"/ns/user", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 }

@@ -1,4 +1,123 @@
 package run
 
-// LeaveSudo is called first thing, before any file is read.
-func LeaveSudo() error { return nil }
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/belay-sh/belay/internal/cage/account"
+)
+
+// LeaveSudo is called first thing, before any file is read. Under sudo, in a
+// folder of the user who ran it, this process becomes that user: the history is
+// then theirs, and their files and symlinks never meet root's rights. Elsewhere
+// it stays root, and keeps out of that user's state.
+func LeaveSudo() error {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	if os.Getuid() != 0 {
+		return errors.New("belay must not be set-user-ID; remove that with `chmod u-s`, and start it with sudo")
+	}
+	text := os.Getenv("SUDO_UID")
+	if text == "" || text == "0" {
+		return nil
+	}
+	uid, ok := account.ParseID(text)
+	if !ok {
+		return fmt.Errorf("SUDO_UID is %q, which is not a uid; unset it", text)
+	}
+	dir := namedFolder(os.Args[1:])
+	if _, err := os.Lstat(dir); !controls(uid, dir) && !errors.Is(err, fs.ErrNotExist) {
+		return stayRoot(uid)
+	}
+
+	user, err := account.Lookup(text)
+	if err != nil {
+		return err
+	}
+	if gid, ok := account.ParseID(os.Getenv("SUDO_GID")); ok {
+		user.GID = gid
+	}
+	home := os.Getenv("HOME")
+	if !controls(uid, home) || !filepath.IsAbs(home) {
+		if home = cmp.Or(user.Home, os.Getenv("SUDO_HOME")); !filepath.IsAbs(home) {
+			return fmt.Errorf("the home folder of uid %d, who ran sudo, is unknown; pass it on with `sudo --preserve-env=HOME`", uid)
+		}
+	}
+	if err := account.Become(user); err != nil {
+		return fmt.Errorf("become uid %d, who ran sudo: %w; start belay without sudo", uid, err)
+	}
+	name := cmp.Or(user.Name, os.Getenv("SUDO_USER"), text)
+	return errors.Join(os.Setenv("HOME", home), os.Setenv("USER", name), os.Setenv("LOGNAME", name))
+}
+
+// stayRoot drops the folders that `sudo -E` let through.
+func stayRoot(uid int) (err error) {
+	for _, name := range []string{"XDG_CONFIG_HOME", "XDG_STATE_HOME"} {
+		if dir := os.Getenv(name); dir != "" && controls(uid, dir) {
+			err = errors.Join(err, os.Unsetenv(name))
+		}
+	}
+	if home := os.Getenv("HOME"); home != "" && controls(uid, home) {
+		root, _ := account.Lookup("0") // a number is always found
+		err = errors.Join(err, os.Setenv("HOME", cmp.Or(root.Home, "/root")))
+	}
+	return err
+}
+
+// controls reports whether uid owns a path or a folder above it, either as it is
+// written or where it leads.
+func controls(uid int, path string) bool {
+	if !filepath.IsAbs(path) {
+		dir, err := syscall.Getwd()
+		if err != nil {
+			dir = os.Getenv("PWD") // it has been deleted
+		}
+		path = filepath.Join("/", dir, path)
+	}
+	real, _ := filepath.EvalSymlinks(path)
+	for _, path := range []string{filepath.Clean(path), real} {
+		for ; len(path) > 1; path = filepath.Dir(path) {
+			var st syscall.Stat_t
+			if syscall.Lstat(path, &st) == nil && int(st.Uid) == uid {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// namedFolder returns the value of belay's own -C, or ".". The flags have not
+// been parsed yet, so a word after any long flag but a few is taken for its value.
+func namedFolder(args []string) string {
+	dir, command := ".", ""
+	for i := 0; i < len(args) && args[i] != "--"; i++ {
+		arg := args[i]
+		switch {
+		case (arg == "-C" || arg == "--workspace") && i+1 < len(args):
+			i++
+			dir = args[i]
+		case strings.HasPrefix(arg, "--workspace="):
+			dir = arg[len("--workspace="):]
+		case strings.HasPrefix(arg, "-C"):
+			dir = strings.TrimPrefix(arg[len("-C"):], "=")
+		case strings.HasPrefix(arg, "-"):
+			takesValue := !strings.Contains(arg, "=") && !slices.Contains([]string{"--json", "--unattended"}, arg)
+			if command == "run" && takesValue && i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") {
+				i++
+			}
+		case command == "run":
+			return dir // the rest is the wrapped command's
+		case command == "":
+			command = arg
+		}
+	}
+	return dir
+}

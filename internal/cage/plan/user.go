@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"slices"
@@ -16,9 +17,13 @@ const ReservedID = 65530
 // User says who the command runs as.
 type User struct {
 	UID, GID int
-	Caller   int // the uid that started belay
-	// FromRoot means that the command gets a host uid other than the caller's.
+	Name     string // the account's, if it was asked for and has one
+	Caller   int    // the uid that started belay, or that ran sudo
+	// FromRoot means that root started belay, and that the command is given UID and
+	// GID on the host, with no other groups.
 	FromRoot bool
+	// Sudo adds that belay itself acts as Caller, and lends only Caller's files.
+	Sudo bool
 	// UIDs and GIDs are the maps of the cage's user namespace.
 	UIDs, GIDs []IDRange
 }
@@ -58,6 +63,29 @@ func ChooseUser(uid, gid int, uidMap, gidMap string, workspace Info) (User, erro
 	}
 	u.UIDs, u.GIDs = []IDRange{{u.UID, uid, 1}}, []IDRange{{u.GID, gid, 1}}
 	return u, nil
+}
+
+// maxGroups keeps a gid_map within the one page that the kernel takes.
+const maxGroups = 150
+
+// SudoUser returns the user uid:gid for a caller who ran sudo and has groups, the
+// primary one first. The caller owns the cage's user namespace and so can take
+// any id in it, which is why it has no others.
+func SudoUser(caller int, groups []int, uid, gid int) User {
+	if gid == 0 {
+		gid = ReservedID
+	}
+	only := func(ids ...int) (ranges []IDRange) {
+		slices.Sort(ids)
+		for _, id := range slices.Compact(ids) {
+			ranges = append(ranges, IDRange{id, id, 1})
+		}
+		return ranges
+	}
+	return User{
+		UID: uid, GID: gid, Caller: caller, FromRoot: true, Sudo: true,
+		UIDs: only(caller, uid), GIDs: only(append([]int{gid}, groups[:min(len(groups), maxGroups)]...)...),
+	}
 }
 
 // Swap returns the identity map ids with a and b exchanged.
@@ -117,7 +145,21 @@ func (u User) May(info Info, want fs.FileMode) bool {
 // leaveRoot makes what root granted usable by the uid that the command gets.
 func (p *planner) leaveRoot(requests []request) error {
 	u := p.host.User
+	var refused error
 	remap := func(r resolved, required bool) {
+		switch mine, myGroup := covers(u.UIDs, r.info.UID), covers(u.GIDs, r.info.GID); {
+		case !u.Sudo:
+		case u.UID == u.Caller && r.info.UID == u.UID:
+			return
+		case required && !(mine && myGroup):
+			refused = cmp.Or(refused, fmt.Errorf("%q belongs to %d:%d, and under sudo belay lends the command only what belongs to you and one of your groups; "+
+				"hand it over with chown, or let uid %d use it", r.path, r.info.UID, r.info.GID, u.UID))
+			return
+		case !mine:
+			return
+		case !myGroup:
+			r.info.GID = u.GID
+		}
 		// The command's own files need one too, beneath a map that would take them away.
 		covered := slices.ContainsFunc(p.plan.Remaps, func(m Remap) bool { return within(r.path, m.Path) })
 		if covered || r.info.UID != u.UID || r.info.GID != u.GID {
@@ -141,6 +183,9 @@ func (p *planner) leaveRoot(requests []request) error {
 			remap(q.resolved, false)
 		}
 	}
+	if refused != nil {
+		return refused
+	}
 	// Each is mounted over its own path, so parents come first.
 	slices.SortStableFunc(p.plan.Remaps, func(a, b Remap) int { return strings.Compare(a.Path, b.Path) })
 
@@ -150,7 +195,17 @@ func (p *planner) leaveRoot(requests []request) error {
 	if strings.ContainsAny(home, ":\n") {
 		home = "/"
 	}
-	p.addAccount("/etc/passwd", p.host.Passwd, uid, "belay:x:"+uid+":"+gid+":belay:"+home+":/bin/sh\n")
+	name := cmp.Or(u.Name, "belay")
+	if entry := lookup(p.host.Passwd, uid); entry != nil {
+		name = entry[0]
+	}
+	p.policy.Env = slices.Clone(p.policy.Env)
+	for i, entry := range p.policy.Env {
+		if key, _, _ := strings.Cut(entry, "="); key == "USER" || key == "LOGNAME" {
+			p.policy.Env[i] = key + "=" + name
+		}
+	}
+	p.addAccount("/etc/passwd", p.host.Passwd, uid, name+":x:"+uid+":"+gid+":belay:"+home+":/bin/sh\n")
 	p.addAccount("/etc/group", p.host.Group, gid, "belay:x:"+gid+":\n")
 	return nil
 }
