@@ -100,7 +100,7 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(
 		a.runCommand(), a.checkpointCommand(), a.logCommand(), a.diffCommand(), a.showCommand(),
 		a.undoCommand(), a.redoCommand(), a.restoreCommand(), a.trashCommand(),
-		a.auditCommand(), a.approveCommand(), a.trustCommand(), a.gcCommand(), a.fsckCommand(),
+		a.checkCommand(), a.auditCommand(), a.approveCommand(), a.trustCommand(), a.gcCommand(), a.fsckCommand(),
 	)
 	return root
 }

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"slices"
+
 	"github.com/spf13/cobra"
 
 	"github.com/belay-sh/belay/internal/policy"
@@ -10,11 +12,13 @@ func (a *app) trustCommand() *cobra.Command {
 	var dryRun bool
 	cmd := &cobra.Command{
 		Use:   "trust",
-		Short: "Accept the project's policy file as it is now",
-		Long: `Accept .agents/belay.toml as it is now.
+		Short: "Accept the project's policy and scripts as they are now",
+		Long: `Accept .agents/belay.toml, and the scripts of .agents/guardrails.toml, as they
+are now.
 
-Until then the file can only tighten: whatever in it grants access or reduces
-history is skipped. Any change to the file ends the trust.`,
+Until then the project can only tighten: whatever grants access, reduces history,
+lowers a rule or loosens a role is skipped, and its scripts run only inside a
+cage. Any change to a file, or to one of the scripts, ends the trust in it.`,
 		Example: `  belay trust --dry-run
   belay trust`,
 		Args: atMost(0),
@@ -45,6 +49,10 @@ func (a *app) trust(dryRun bool) error {
 			return err
 		}
 	}
+	until := "the file changes"
+	if slices.ContainsFunc(settings, policy.Setting.IsScript) {
+		until = "a file or a script changes; the scripts may now run outside a cage"
+	}
 	switch {
 	case a.json:
 	case len(settings) == 0:
@@ -52,7 +60,7 @@ func (a *app) trust(dryRun bool) error {
 	case dryRun:
 		a.printf("dry run: %s would be trusted\n", plural(len(settings), "setting"))
 	default:
-		a.printf("trusted %s, until the file changes\n", plural(len(settings), "setting"))
+		a.printf("trusted %s, until %s\n", plural(len(settings), "setting"), until)
 	}
 	return nil
 }

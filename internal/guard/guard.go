@@ -7,6 +7,7 @@
 package guard
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/belay-sh/belay/internal/guard/builtin"
@@ -34,6 +35,7 @@ const (
 const (
 	RuleGuard      = "guard"      // a [[guard]] of the guardrails file
 	RuleRole       = "role"       // the role lacks the tool
+	RuleCareful    = "careful"    // the role asks before anything destructive
 	RuleUnreadable = "unreadable" // the call cannot be parsed, or is past a limit
 )
 
@@ -143,9 +145,10 @@ func (g *Guard) Role() Role { return g.role }
 // Programs returns the base names whose launch [Guard.JudgeExec] must see. If a
 // user's guard applies at exec, the list ends with "*", for all.
 func (g *Guard) Programs() []string {
-	programs := builtin.Programs()
-	if g.atExec {
-		return append(programs[:len(programs):len(programs)], "*")
+	programs := slices.Concat(builtin.Programs(), builtin.DestructivePrograms())
+	slices.Sort(programs)
+	if programs = slices.Compact(programs); g.atExec {
+		return append(programs, "*")
 	}
 	return programs
 }

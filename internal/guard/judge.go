@@ -31,7 +31,11 @@ func (g *Guard) Judge(c Call, conv *Conversation) (v Verdict) {
 	if s.err != nil {
 		return stricter(v, unreadable(s.err.Error()))
 	}
-	v = stricter(v, g.judgeFindings(s.findings(), slices.ContainsFunc(roles, func(r Role) bool { return r.Careful })))
+	careful := slices.IndexFunc(roles, func(r Role) bool { return r.Careful })
+	v = stricter(v, g.judgeFindings(s.findings(), careful >= 0))
+	if careful >= 0 {
+		v = stricter(v, judgeCarefully(roles[careful], s))
+	}
 	v.Destructive = s.Capability == rails.Write || slices.ContainsFunc(s.commands, builtin.Destructive)
 	return v
 }
@@ -53,16 +57,17 @@ func (g *Guard) JudgeExec(path string, argv []string, dir string, env []string, 
 		}
 	}
 	v.Action = Allow
+	// The built-in rules have one of their own for a launch that cannot be followed.
 	commands, err := shell.Launch(path, argv, ctx)
-	if err != nil {
-		return unreadable(err.Error())
-	}
 	if g.atExec {
+		if err != nil {
+			return unreadable(err.Error())
+		}
 		j := judging{Guard: g, roles: []Role{g.role}, conv: conv}
 		v = j.guards(rails.CommandViews(commands, ctx), true)
 	}
 	v = stricter(v, g.judgeFindings(builtin.CheckExec(path, argv, ctx), g.role.Careful))
-	v.Destructive = slices.ContainsFunc(commands, builtin.Destructive)
+	v.Destructive = err != nil || slices.ContainsFunc(commands, builtin.Destructive)
 	return v
 }
 
@@ -138,14 +143,9 @@ func (s *subject) findings() (found []builtin.Finding) {
 func (g *Guard) judgeFindings(found []builtin.Finding, careful bool) Verdict {
 	v := Verdict{Action: Allow}
 	for _, f := range found {
-		override, changed := g.config.Rules[f.Rule.ID]
-		if f.Rule.Careful && !careful && !override.Always {
-			continue
+		if action, source, on := g.config.InForce(f.Rule, careful); on {
+			v = stricter(v, Verdict{Action: action, Rule: f.Rule.ID, Message: describe(f), Safer: f.Rule.Safer, Source: source})
 		}
-		if !changed {
-			override = rails.Override{Action: rails.Default(f.Rule), Source: rails.BuiltIn}
-		}
-		v = stricter(v, Verdict{Action: override.Action, Rule: f.Rule.ID, Message: describe(f), Safer: f.Rule.Safer, Source: override.Source})
 	}
 	return v
 }

@@ -31,6 +31,7 @@ func newBuilder(env Env, workspace string) (*builder, error) {
 	b := &builder{env: env, workspace: resolve(workspace).target, policy: defaults(), chosen: map[string]Setting{}}
 	user, err := readUserFile(env)
 	if user != nil {
+		b.policy.UserFile = user.path
 		b.addTables(user.tables, true)
 		_, err = b.add(user.entries, level{dir: b.workspace, trusted: true, portable: true})
 	}

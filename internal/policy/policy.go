@@ -68,8 +68,8 @@ type Policy struct {
 
 	// Untrusted lists the project's settings that were skipped for want of trust.
 	Untrusted []Setting
-	// ProjectFile is the path of the project's file, if there is one.
-	ProjectFile string
+	// UserFile and ProjectFile are the paths of those files, if they exist.
+	UserFile, ProjectFile string
 }
 
 // A Setting is one value in a policy file. Each entry of a list is one.
@@ -84,6 +84,9 @@ type Setting struct {
 func (s Setting) String() string {
 	return fmt.Sprintf("%s:%d: %s = %q", printable(s.File), s.Line, s.Key, s.Value)
 }
+
+// IsScript reports whether the setting names a script of the guardrails file.
+func (s Setting) IsScript() bool { return s.Key == "script" || s.Key == "command" }
 
 // A Remark is about one line of a file. Its text is printable.
 type Remark struct {

@@ -44,7 +44,7 @@ func TestLevelsAddUp(t *testing.T) {
 		Caches:  true, Cage: CageFull,
 		MaxFileSize: 1e9, MaxRebuildableSize: 8 << 30, MaxStoreSize: 1 << 28,
 		Keep: 14 * day, KeepRebuildable: 36 * time.Hour,
-		ProjectFile: f.path(projectPath),
+		ProjectFile: f.path(projectPath), UserFile: f.path(userPath),
 	})
 }
 

@@ -6,8 +6,17 @@ import (
 	"github.com/belay-sh/belay/internal/guard/builtin"
 )
 
-// Default returns a built-in rule's own action.
-func Default(rule *builtin.Rule) Action {
+// InForce returns a built-in rule's action and where that was set, and whether
+// the rule is on under a role that is careful or not.
+func (c *Config) InForce(rule *builtin.Rule, careful bool) (action Action, source string, on bool) {
+	o, changed := c.Rules[rule.ID]
+	if !changed {
+		o = Override{Action: defaultAction(rule), Source: BuiltIn}
+	}
+	return o.Action, o.Source, !rule.Careful || careful || o.Always
+}
+
+func defaultAction(rule *builtin.Rule) Action {
 	var a Action
 	_ = a.UnmarshalText([]byte(rule.Default)) // an unknown name leaves Deny
 	return a
@@ -40,7 +49,7 @@ func (c *Config) Overrides(name string, action Action, source string, except []s
 		}
 		before, changed := c.Rules[rule.ID]
 		if !changed {
-			before.Action = Default(rule)
+			before.Action = defaultAction(rule)
 		}
 		looser = looser || action > before.Action
 		changes[rule.ID] = Override{Source: source, Action: action, Always: !mixed || before.Always && before.Action != Allow}

@@ -64,6 +64,9 @@ func JSON(value any) string {
 	return strings.TrimSuffix(out.String(), "\n")
 }
 
+// listers look at files without reading what they hold.
+const listers = "ls du df tree eza find fd stat realpath readlink"
+
 // CommandViews returns a view of each simple command, and of what each reads.
 // The commands of scripts on disk are left out.
 func CommandViews(commands []shell.Command, ctx shell.Context) []*View {
@@ -76,7 +79,7 @@ func CommandViews(commands []shell.Command, ctx shell.Context) []*View {
 			}
 			views = append(views, v)
 		}
-		if paths, onlyReads := builtin.Reads(c); len(paths) > 0 && c.Place == shell.Here {
+		if paths, onlyReads := builtin.Reads(c); len(paths) > 0 && !shell.Listed(listers, c.Program) {
 			ctx.Dir = c.Dir
 			v := FileView(Read, ToolView, nil, expand(paths, ctx), ctx)
 			v.Incidental = !onlyReads

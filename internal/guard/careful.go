@@ -1,0 +1,65 @@
+package guard
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/belay-sh/belay/internal/guard/builtin"
+	"github.com/belay-sh/belay/internal/guard/rails"
+	"github.com/belay-sh/belay/internal/guard/shell"
+)
+
+// judgeCarefully asks about any command that deletes or replaces something, and
+// about a server's tool whose name says that it does. Editing files is the
+// agent's ordinary work, and passes.
+func judgeCarefully(role Role, s *subject) Verdict {
+	ask := func(what string) Verdict {
+		message := fmt.Sprintf("`%.200s`: it deletes or replaces something, and the role %s asks first", what, role.Name)
+		return Verdict{Action: Ask, Rule: RuleCareful, Message: message, Source: role.Source}
+	}
+	if s.Server != rails.Filesystem && soundsDestructive(s.ServerTool) {
+		return ask(s.Server + ":" + s.ServerTool)
+	}
+	for _, c := range slices.Concat(s.commands, inScripts(s.commands)) {
+		c.Redirects = slices.DeleteFunc(slices.Clone(c.Redirects), func(r shell.Redirect) bool { return isNew(r.Path, c, s.ctx) })
+		if !builtin.Destructive(c) {
+			continue
+		}
+		text := c.Text()
+		for _, r := range c.Redirects {
+			if r.Write && !r.Append {
+				text += " > " + r.Path.String()
+			}
+		}
+		return ask(strings.TrimSpace(text))
+	}
+	return Verdict{Action: Allow}
+}
+
+// isNew reports whether a word surely names a file that does not exist yet.
+func isNew(w shell.Word, c shell.Command, ctx shell.Context) bool {
+	path := shell.Abs(c.Dir, w.Value)
+	if ctx.Files == nil || c.Place != shell.Here || w.Glob || strings.Contains(path, shell.Unknown) {
+		return false
+	}
+	_, err := ctx.Files.Resolve(path)
+	return err != nil
+}
+
+// soundsDestructive looks at the words of a name such as delete_row or dropTable.
+func soundsDestructive(tool string) bool {
+	var words strings.Builder
+	last := ' '
+	for _, r := range tool {
+		if unicode.IsUpper(r) && unicode.IsLower(last) {
+			words.WriteByte(' ')
+		}
+		words.WriteRune(unicode.ToLower(r))
+		last = r
+	}
+	return slices.ContainsFunc(strings.FieldsFunc(words.String(), func(r rune) bool { return !unicode.IsLetter(r) }), func(word string) bool {
+		return shell.Listed("delete remove rm drop destroy purge truncate wipe erase reset terminate revoke overwrite prune", word)
+	})
+}
