@@ -68,6 +68,9 @@ func (p *initProcess) answer(m message) (message, error) {
 	switch m.kind {
 	case msgDial:
 		port, _ := strconv.Atoi(string(m.data))
+		if p.order.tier() == Landlock && !p.broker.Listens(uint16(port)) {
+			return message{}, unix.ECONNREFUSED
+		}
 		conn, err := dialLoopback(port)
 		return message{files: []int{conn}}, err
 	case msgSeal:

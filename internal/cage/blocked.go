@@ -20,7 +20,7 @@ const (
 )
 
 // BlockedError reports that user namespaces cannot be used here. Its text gives
-// the cause and the commands that remove it.
+// the cause and the commands that remove it, and offers the [Landlock] tier.
 type BlockedError struct {
 	Cause   Cause
 	Program string // the running binary
@@ -30,6 +30,16 @@ type BlockedError struct {
 }
 
 func (e *BlockedError) Error() string {
+	if e.Cause == CauseNested {
+		return e.remedy()
+	}
+	return e.remedy() + "\n\n" + offer
+}
+
+const offer = "Or do without them: add --cage landlock, or put cage = \"landlock\" in ~/.config/belay/config.toml.\n" +
+	"That tier is weaker: the host's processes and hidden files' names are visible, and nothing inside the workspace can be hidden or read-only."
+
+func (e *BlockedError) remedy() string {
 	text := fmt.Sprintf("user namespaces are blocked here, so the cage cannot be built (%v)\n", e.Err)
 	switch e.Cause {
 	case CauseNested:

@@ -7,6 +7,10 @@
 // binary again as the init of the new namespaces. The init builds the root from
 // a [plan.Plan], and starts the command when the supervisor calls [Cage.Run].
 // When the init ends, the kernel ends everything else in the cage.
+//
+// The [Landlock] tier has no namespaces. There the init applies a
+// [plan.Allowlist], its broker stands in for the rest, and it ends its descendants
+// itself. docs/tiers.md compares the two.
 package cage
 
 import (
@@ -19,7 +23,7 @@ import (
 	"github.com/belay-sh/belay/internal/cage/seccomp"
 )
 
-// SocketPath is where [Cage.Listener] is found inside the cage.
+// SocketPath is where [Cage.Listener] is found inside a cage of the full tier.
 const SocketPath = plan.SocketPath
 
 // Errors of [Cage.Run], for which a shell has the statuses 127 and 126.
@@ -40,6 +44,9 @@ type Spec struct {
 	Private []string
 
 	Read, Write, Hide, Sockets []string
+	// ReadOnlyIfAble holds paths inside a writable folder that the full tier treats
+	// like Read, and the Landlock tier leaves writable.
+	ReadOnlyIfAble []string
 
 	HomeView
 
@@ -126,4 +133,6 @@ type Seal struct {
 const (
 	initName  = "cage-init"
 	idmapName = "cage-idmap"
+	// sharedArg follows initName in the Landlock tier.
+	sharedArg = "landlock"
 )

@@ -23,7 +23,10 @@ const channelFD = 3
 func Main() {
 	switch {
 	case len(os.Args) == 1 && os.Args[0] == initName && os.Getpid() == 1:
-		runInit()
+		runInit(Full)
+		unix.Exit(0)
+	case len(os.Args) == 2 && os.Args[0] == initName && os.Args[1] == sharedArg:
+		runInit(Landlock)
 		unix.Exit(0)
 	case len(os.Args) == 1 && os.Args[0] == idmapName:
 		unix.Exit(0)
@@ -35,8 +38,12 @@ func Main() {
 // mainCalled keeps Start from running a binary that would not become an init.
 var mainCalled bool
 
-// initProcess is PID 1 of the cage.
+// initProcess is PID 1 of the cage, or in the Landlock tier its subreaper.
 type initProcess struct {
+	procs   proc.Table
+	order   *order
+	broker  *seccomp.Broker
+	cleanUp func()
 	channel channel
 	witness *witness
 	sealer  *sealer
@@ -47,12 +54,17 @@ type initProcess struct {
 	launched chan message
 }
 
-func runInit() {
+func runInit(tier Tier) {
 	// This keeps the first thread, which stands for the process in /proc, from
 	// becoming the launcher.
 	runtime.LockOSThread()
-	p := &initProcess{channel: channel{fd: channelFD}, launch: make(chan grouping), launched: make(chan message)}
-	if err := p.setUp(); err != nil {
+	p := &initProcess{channel: channel{fd: channelFD}, launch: make(chan grouping), launched: make(chan message), cleanUp: func() {}}
+	defer func() { p.cleanUp() }()
+	setUp := p.setUp
+	if tier == Landlock {
+		setUp = p.setUpShared
+	}
+	if err := setUp(); err != nil {
 		var r refusal
 		errors.As(err, &r)
 		_ = p.channel.send(message{kind: msgFailed, value: int(r.at), data: []byte(err.Error())})
@@ -65,10 +77,17 @@ func runInit() {
 	p.witness.reset()
 	p.launch <- grouping(run.value)
 	outcome := <-p.launched
+	if tier == Landlock && outcome.kind == msgStarted {
+		p.superviseShared(outcome, grouping(run.value))
+		return
+	}
 	if p.channel.send(outcome) != nil || outcome.kind != msgStarted {
 		return
 	}
-	go p.serve(outcome.value)
+	go func() {
+		p.serve(outcome.value)
+		unix.Exit(1)
+	}()
 	p.reap(outcome.value)
 }
 
@@ -81,13 +100,9 @@ func (p *initProcess) setUp() error {
 		aside <- raiseLoopback()
 	}()
 	// The order also says that the supervisor has written the id maps.
-	m, err := p.channel.receive()
+	trees, err := p.readOrder()
 	if err != nil {
-		return fmt.Errorf("read the plan: %w", err)
-	}
-	o, err := decodeOrder(m.data)
-	if err != nil {
-		return fmt.Errorf("read the plan: %w", err)
+		return err
 	}
 	if err := protect(); err != nil {
 		return fmt.Errorf("protect the init: %w", err)
@@ -96,38 +111,62 @@ func (p *initProcess) setUp() error {
 	if err != nil {
 		return err
 	}
-	if err := b.build(o, m.files); err != nil {
+	if err := b.build(p.order, trees); err != nil {
 		return err
 	}
 	if err := <-aside; err != nil {
 		return refusedAt(atMount, fmt.Errorf("bring up the loopback interface: %w", err))
 	}
-	procs, err := unix.Open("/proc", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	return p.confine(b.listener)
+}
+
+func (p *initProcess) readOrder() (files []int, err error) {
+	m, err := p.channel.receive()
+	if err == nil {
+		p.order, err = decodeOrder(m.data)
+	}
 	if err != nil {
+		return nil, fmt.Errorf("read the plan: %w", err)
+	}
+	return m.files, nil
+}
+
+// confine starts the launcher and the broker, and tells the supervisor that the
+// cage is ready.
+func (p *initProcess) confine(listener int) (err error) {
+	o := p.order
+	if p.procs.FD, err = unix.Open("/proc", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
 		return fmt.Errorf("open /proc: %w", err)
 	}
-	broker := brokerFor(o, proc.Table{FD: procs})
-	if err := broker.Prepare(); err != nil {
-		return err
+	ruleset, err := newRuleset(o)
+	if err != nil {
+		return fmt.Errorf("apply Landlock: %w", err)
 	}
+	broker := brokerFor(o, p.procs, ruleset)
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("connect to the supervisor: %w", err)
 	}
-	ready := message{kind: msgReady, files: []int{b.listener, procs, pair[1]}}
-	defer closeAll(b.listener, pair[1])
+	ready := message{kind: msgReady, files: []int{listener, p.procs.FD, pair[1]}}
+	defer closeAll(listener, pair[1])
 	if o.network {
-		resolver, err := listenForNames()
+		resolver, err := listenForNames(broker)
 		if err != nil {
 			return fmt.Errorf("start the resolver: %w", err)
 		}
 		defer closeAll(resolver)
 		ready.files = append(ready.files, resolver)
 	}
+	if err := broker.Prepare(); err != nil {
+		return err
+	}
 	line := newLine(pair[0], p.answer)
-	broker.Supervisor, p.sealer = supervisor{line, o}, newSealer(broker)
+	broker.Supervisor, p.broker = supervisor{line, o}, broker
+	if o.tier() == Full {
+		p.sealer = newSealer(broker)
+	}
 	confined := make(chan error)
-	go p.launcher(o, broker, confined)
+	go p.launcher(ruleset, confined)
 	if err := <-confined; err != nil {
 		return err
 	}
@@ -138,17 +177,25 @@ func (p *initProcess) setUp() error {
 	return p.channel.send(ready)
 }
 
-func listenForNames() (int, error) {
+func listenForNames(broker *seccomp.Broker) (int, error) {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
 	}
-	return fd, unix.Bind(fd, &unix.SockaddrInet4{Port: 53, Addr: netip.MustParseAddr(plan.Resolver).As4()})
+	resolver := netip.AddrPortFrom(netip.MustParseAddr(plan.Resolver), 53)
+	if broker.Options.Shared {
+		return fd, broker.ListenForNames(fd, resolver)
+	}
+	return fd, unix.Bind(fd, &unix.SockaddrInet4{Port: 53, Addr: resolver.Addr().As4()})
+}
+
+func setName() {
+	name := []byte(initName + "\x00")
+	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0) // only for ps
 }
 
 func protect() error {
-	name := []byte(initName + "\x00")
-	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0) // only for ps
+	setName()
 	return errors.Join(
 		// Not dumpable, it cannot be traced, nor its memory and descriptors opened.
 		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
@@ -157,7 +204,7 @@ func protect() error {
 		unix.CloseRange(channelFD, ^uint(0)>>32, unix.CLOSE_RANGE_CLOEXEC))
 }
 
-func brokerFor(o *order, procs proc.Table) *seccomp.Broker {
+func brokerFor(o *order, procs proc.Table, ruleset int) *seccomp.Broker {
 	b := &seccomp.Broker{Procs: procs, Options: o.filter(), Network: o.network, Watch: make(map[string]bool, len(o.watch))}
 	for _, name := range o.watch {
 		b.Watch[seccomp.Stem(name)] = true
@@ -166,6 +213,13 @@ func brokerFor(o *order, procs proc.Table) *seccomp.Broker {
 		if g.Right == plan.Connect {
 			b.Granted = append(b.Granted, g.Path)
 		}
+		if g.Right == plan.Write {
+			b.Writable = append(b.Writable, g.Path)
+		}
+	}
+	if o.tier() == Landlock {
+		b.SharedTemp, b.Backing = o.shared, o.own+"/"+plan.SharedName
+		b.Confine = func() error { return enforce(ruleset) }
 	}
 	for _, s := range o.steps {
 		if s.Op == plan.Scratch {
@@ -200,13 +254,12 @@ func raiseLoopback() error {
 	return unix.IoctlIfreq(fd, unix.SIOCSIFADDR, request)
 }
 
-// serve passes on the supervisor's signals, and ends the cage when the
-// supervisor is gone.
+// serve passes on the supervisor's signals, until the supervisor is gone.
 func (p *initProcess) serve(command int) {
 	for {
 		m, err := p.channel.receive()
 		if err != nil {
-			unix.Exit(1)
+			return
 		}
 		p.deliver(unix.Signal(m.value), command)
 		_ = p.channel.send(message{kind: msgDelivered}) // the next receive fails as well
@@ -222,7 +275,7 @@ func (p *initProcess) deliver(sig unix.Signal, command int) {
 	}
 	// It was sent to the whole job. Group 0 is the supervisor's own, whose members
 	// have it already.
-	if group, err := unix.Getpgid(command); err == nil && group > 1 {
+	if group, err := unix.Getpgid(command); err == nil && group > 1 && group != p.procs.Outer {
 		_ = unix.Kill(-group, sig)
 	}
 }

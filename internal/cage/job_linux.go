@@ -122,6 +122,9 @@ func (j *job) hostGroup() int {
 
 // caged reports whether the host's process pid is in the cage.
 func (j *job) caged(pid int) bool {
+	if j.cage.spec.Tier == Landlock {
+		return j.cage.procs.Contains(pid)
+	}
 	theirs, err := os.Readlink("/proc/" + strconv.Itoa(pid) + "/ns/pid")
 	ours, _ := os.Readlink("/proc/" + strconv.Itoa(j.hostPID()) + "/ns/pid")
 	return err == nil && theirs == ours

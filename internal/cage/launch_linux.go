@@ -11,19 +11,19 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-sh/belay/internal/cage/plan"
-	"github.com/belay-sh/belay/internal/cage/seccomp"
 )
 
 // launcher confines its thread, waits for the word, and starts the command. The
 // thread ends with it.
-func (p *initProcess) launcher(o *order, broker *seccomp.Broker, confined chan<- error) {
+func (p *initProcess) launcher(ruleset int, confined chan<- error) {
+	o := p.order
 	runtime.LockOSThread()
 	if unix.Gettid() == unix.Getpid() {
 		// Go never ends its first thread. Holding it leaves the job to another.
-		go p.launcher(o, broker, confined)
+		go p.launcher(ruleset, confined)
 		select {}
 	}
-	listener, err := restrict(o)
+	listener, err := restrict(o, ruleset)
 	if err == nil {
 		if err = unix.Chdir(o.dir); err != nil {
 			err = fmt.Errorf("enter the working folder %q as uid %d: %w", o.dir, unix.Getuid(), err)
@@ -34,7 +34,7 @@ func (p *initProcess) launcher(o *order, broker *seccomp.Broker, confined chan<-
 		return
 	}
 	if listener >= 0 {
-		go broker.Serve(listener)
+		go p.broker.Serve(listener)
 	}
 	how := <-p.launch
 
@@ -72,6 +72,9 @@ func startCommand(o *order, how grouping) message {
 		pid, err = syscall.ForkExec(program, o.args, attr)
 	}
 	if errors.Is(err, unix.ENOEXEC) && isText(program) {
+		if o.tier() == Landlock {
+			_ = unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0) // see seccomp.Broker; no caged process exists
+		}
 		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", "--", program}, o.args[1:]...), attr)
 	}
 	if err != nil {

@@ -21,7 +21,7 @@ const (
 	// To the supervisor.
 	msgReady     // value: 1 if the broker serves; files: the listener, the cage's /proc, the line, and any resolver
 	msgFailed    // data: the reason; value: the blockedAt, if it is one
-	msgStarted   // value: the command's pid in the cage; files: its pidfd
+	msgStarted   // value: the command's pid in the cage; files: its pidfd; data: any lookout's pid
 	msgNoExec    // value: the errno; data: the program, if one was found
 	msgDelivered // answers msgSignal
 	msgStopped   // value: the signal that stopped the command

@@ -24,6 +24,10 @@ type order struct {
 	watch   []string // see Guard.Programs
 	procs   int
 	admit   bool
+
+	// The Landlock tier has these in place of steps; see [plan.Allowlist].
+	own                   string // the cage's own folder
+	found, closed, shared []string
 }
 
 // walk visits every field, so that one function defines both directions. Strings
@@ -46,6 +50,17 @@ func (o *order) walk(c *codec) {
 	list(c, &o.watch, c.text)
 	number(c, &o.procs)
 	c.flag(&o.admit)
+	c.text(&o.own)
+	list(c, &o.found, c.text)
+	list(c, &o.closed, c.text)
+	list(c, &o.shared, c.text)
+}
+
+func (o *order) tier() Tier {
+	if o.own != "" {
+		return Landlock
+	}
+	return Full
 }
 
 func (o *order) encode() []byte { return encode(o.walk) }

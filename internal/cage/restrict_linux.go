@@ -14,15 +14,11 @@ import (
 // restrict confines the calling thread, which must be locked, for good. What it
 // forks inherits that. Go cannot confine all its threads once cgo is linked, and
 // the init's others need their freedom. The result is [seccomp.Install]'s.
-func restrict(o *order) (listener int, err error) {
-	landlock := plan.ForABI(o.abi)
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return -1, fmt.Errorf("set no_new_privs: %w", err)
+func restrict(o *order, ruleset int) (listener int, err error) {
+	if err := enforce(ruleset); err != nil {
+		return -1, err
 	}
-	if err := applyLandlock(landlock, o.grants); err != nil {
-		return -1, fmt.Errorf("apply Landlock: %w", err)
-	}
-	if err := dropCapabilities(); err != nil {
+	if err := dropCapabilities(o.tier()); err != nil {
 		return -1, fmt.Errorf("drop capabilities: %w", err)
 	}
 	return seccomp.Install(o.filter())
@@ -30,11 +26,18 @@ func restrict(o *order) (listener int, err error) {
 
 func (o *order) filter() seccomp.Options {
 	landlock := plan.ForABI(o.abi)
+	if o.tier() == Landlock {
+		return seccomp.Options{
+			Shared: true, Sockets: true, Signals: !landlock.Signals(), Supervise: true,
+			Truncation: !landlock.Truncation(), Devices: !landlock.Devices(), Names: o.network, Init: unix.Getpid(),
+		}
+	}
 	return seccomp.Options{Sockets: !landlock.Sockets(), Signals: !landlock.Signals(), Supervise: true, NoSetID: o.fromRoot}
 }
 
-func dropCapabilities() error {
-	for capability := uintptr(0); ; capability++ {
+func dropCapabilities(tier Tier) error {
+	// Emptying the bounding set takes a capability. Under no_new_privs it has no effect.
+	for capability := uintptr(0); tier == Full; capability++ {
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
 		if errors.Is(err, unix.EINVAL) && capability > unix.CAP_CHECKPOINT_RESTORE {
 			break // past the kernel's last
@@ -48,47 +51,80 @@ func dropCapabilities() error {
 	return unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
 }
 
-func applyLandlock(landlock plan.Landlock, grants []plan.Grant) error {
-	attr := unix.LandlockRulesetAttr{Handled_access_fs: landlock.Files, Scoped: landlock.Scopes}
-	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
-	if errno != 0 {
-		return errno
+// enforce puts the calling thread in a Landlock domain of its own.
+func enforce(ruleset int) error {
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("set no_new_privs: %w", err)
 	}
-	defer closeAll(int(ruleset))
-	allow := func(fd int, right plan.Right) error {
-		var st unix.Stat_t
-		if err := unix.Fstat(fd, &st); err != nil {
-			return err
-		}
-		rule := unix.LandlockPathBeneathAttr{Allowed_access: landlock.Mask(right, st.Mode&unix.S_IFMT == unix.S_IFDIR), Parent_fd: int32(fd)}
-		if rule.Allowed_access == 0 {
-			return nil
-		}
-		if _, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, ruleset, unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0); errno != 0 {
-			return errno
-		}
-		return nil
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset), 0, 0); errno != 0 {
+		return fmt.Errorf("apply Landlock: %w", errno)
 	}
-	for _, g := range grants {
-		fd, err := openExact(unix.AT_FDCWD, g.Path)
-		if err == nil {
-			err = allow(fd, g.Right)
-			closeAll(fd)
-		}
-		if err != nil {
-			return fmt.Errorf("%q: %w", g.Path, err)
+	return nil
+}
+
+// ruleset is a set of Landlock rules in the making.
+type ruleset struct {
+	plan.Landlock
+	fd     uintptr
+	closed map[[2]uint64]bool // files that get no rule
+}
+
+func newRuleset(o *order) (int, error) {
+	r := ruleset{Landlock: plan.ForABI(o.abi)}
+	attr := unix.LandlockRulesetAttr{Handled_access_fs: r.Files, Scoped: r.Scopes}
+	var errno unix.Errno
+	if r.fd, _, errno = unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0); errno != 0 {
+		return -1, errno
+	}
+	for _, g := range o.grants {
+		// Started by root, the command may lack access to a path that it is free to read.
+		if err := r.allowPath(g.Path, g.Right); err != nil && (o.tier() == Full || !o.fromRoot || g.Right != plan.Read || !errors.Is(err, unix.EACCES)) {
+			return -1, fmt.Errorf("%q: %w", g.Path, err)
 		}
 	}
 	// /dev/stdout and the like open the host's file anew. Allow what the
 	// descriptor allows already. Pipes and sockets take no rule, and need none.
 	for fd := range 3 {
 		for _, right := range reopenRights(fd) {
-			if err := allow(fd, right); err != nil && !errors.Is(err, unix.EBADFD) {
-				return fmt.Errorf("descriptor %d: %w", fd, err)
+			if err := r.allow(fd, right); err != nil && !errors.Is(err, unix.EBADFD) {
+				return -1, fmt.Errorf("descriptor %d: %w", fd, err)
 			}
 		}
 	}
-	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
+	if o.tier() == Landlock {
+		_ = r.allowPath(o.program, plan.Read) // if it is gone, so is "belay" in the cage
+	}
+	r.closed = make(map[[2]uint64]bool, len(o.closed))
+	for _, name := range o.closed {
+		if st := (unix.Stat_t{}); unix.Lstat(name, &st) == nil {
+			r.closed[[2]uint64{st.Dev, st.Ino}] = true
+		}
+	}
+	for _, name := range o.found {
+		_ = r.allowPath(name, plan.Read) // without a rule it is closed
+	}
+	return int(r.fd), nil
+}
+
+func (r *ruleset) allowPath(name string, right plan.Right) error {
+	fd, err := openExact(unix.AT_FDCWD, name)
+	if err != nil {
+		return err
+	}
+	defer closeAll(fd)
+	return r.allow(fd, right)
+}
+
+func (r *ruleset) allow(fd int, right plan.Right) error {
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); err != nil {
+		return err
+	}
+	rule := unix.LandlockPathBeneathAttr{Allowed_access: r.Mask(right, st.Mode&unix.S_IFMT == unix.S_IFDIR), Parent_fd: int32(fd)}
+	if rule.Allowed_access == 0 || r.closed[[2]uint64{st.Dev, st.Ino}] {
+		return nil
+	}
+	if _, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, r.fd, unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0); errno != 0 {
 		return errno
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"sync"
 	"syscall"
 
@@ -36,6 +37,7 @@ func (c *Cage) Run() (status int, err error) {
 	if err != nil {
 		c.kill()
 		<-c.reaped
+		_ = unix.PidfdSendSignal(j.pidfd, unix.SIGKILL, nil, 0) // in case the init was killed, and had no namespace
 	}
 
 	c.mu.Lock()
@@ -78,7 +80,11 @@ func (c *Cage) begin(how grouping) (message, error) {
 	if err := c.channel.send(message{kind: msgRun, value: int(how)}); err != nil {
 		return message{}, err
 	}
-	return c.channel.receive()
+	m, err := c.channel.receive()
+	if err == nil && m.kind == msgStarted {
+		c.lookout, _ = strconv.Atoi(string(m.data)) // the full tier has none
+	}
+	return m, err
 }
 
 // Signaled returns the signal that killed the command, or 0.

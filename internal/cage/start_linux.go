@@ -34,6 +34,8 @@ type Cage struct {
 	listener net.Listener
 	resolver net.PacketConn
 	brokered bool
+	abi      int
+	own      *ownFolder            // in the Landlock tier
 	refused  atomic.Pointer[error] // what Spec.Admit returned
 	procs    proc.Table
 	catcher  *catcher
@@ -50,6 +52,7 @@ type Cage struct {
 	pauses   int
 	unpause  func()
 	signaled syscall.Signal
+	lookout  int // see startLookout
 }
 
 type phase int
@@ -76,7 +79,7 @@ func Start(spec Spec) (*Cage, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cage{spec: spec, pidfd: -1, procs: proc.Table{FD: -1}, reaped: make(chan struct{}), resumed: make(chan struct{}, 1)}
+	c := &Cage{spec: spec, abi: abi, pidfd: -1, procs: proc.Table{FD: -1}, reaped: make(chan struct{}), resumed: make(chan struct{}, 1)}
 	if c.stdio, err = stdioOf(spec, plan.ForABI(abi)); err != nil {
 		return nil, err
 	}
@@ -97,6 +100,7 @@ func Start(spec Spec) (*Cage, error) {
 	defer closeAll(build.files...)
 	if spawnErr := <-spawned; spawnErr != nil {
 		closeAll(c.channel.fd)
+		c.own.discard()
 		return nil, spawnErr
 	}
 	if err == nil {
@@ -129,7 +133,13 @@ func (c *Cage) parent(user plan.User, channel int, spawned chan<- error) {
 		// exec. With no uid to change to, they can as well follow it.
 		sys.Cloneflags |= unix.CLONE_VM | unix.CLONE_VFORK
 	}
-	pid, err := syscall.ForkExec(selfPath, []string{initName}, &syscall.ProcAttr{
+	args := []string{initName}
+	if c.spec.Tier == Landlock {
+		// This init must live to end the others. It learns of the supervisor's death
+		// from the channel, for which it has to be running.
+		sys, args = &syscall.SysProcAttr{Pdeathsig: unix.SIGCONT, PidFD: &c.pidfd, Credential: sys.Credential}, append(args, sharedArg)
+	}
+	pid, err := syscall.ForkExec(selfPath, args, &syscall.ProcAttr{
 		// Each of the init's threads that waits in the kernel holds a processor for a
 		// while. A collection while the command is being forked would wait for ever,
 		// as the fork waits for the broker.
@@ -138,7 +148,7 @@ func (c *Cage) parent(user plan.User, channel int, spawned chan<- error) {
 		Sys:   sys,
 	})
 	closeAll(channel)
-	if err == nil && !user.FromRoot {
+	if err == nil && !user.FromRoot && c.spec.Tier == Full {
 		if err = writeMaps(pid, user.UIDs, user.GIDs); err != nil {
 			c.kill()
 			reap(pid)
@@ -146,7 +156,7 @@ func (c *Cage) parent(user plan.User, channel int, spawned chan<- error) {
 	}
 	if err != nil {
 		closeAll(c.pidfd)
-		spawned <- spawnError(err, user)
+		spawned <- c.spawnError(err, user)
 		return
 	}
 	c.pid = pid
@@ -195,7 +205,10 @@ func idMap(ids []plan.IDRange) []syscall.SysProcIDMap {
 	return out
 }
 
-func spawnError(err error, user plan.User) error {
+func (c *Cage) spawnError(err error, user plan.User) error {
+	if c.spec.Tier == Landlock {
+		return fmt.Errorf("start the cage's init as uid %d: %w", user.UID, err)
+	}
 	tried := fmt.Errorf("create the namespaces: %w", err)
 	if user.FromRoot {
 		tried = fmt.Errorf("create the namespaces for uid %d: %w", user.UID, err)
@@ -227,7 +240,10 @@ func (c *Cage) prepare(user plan.User, abi int) (message, error) {
 		Read: s.Read, Write: s.Write, Hide: s.Hide, Sockets: s.Sockets, Env: s.Env,
 		Names: s.Network != nil, HomeView: s.HomeView,
 	}
-	if c.plan, err = plan.Make(policy, host); err == nil && len(c.plan.Missing) > 0 {
+	if s.Tier == Full {
+		policy.Read = slices.Concat(s.Read, s.ReadOnlyIfAble)
+	}
+	if c.plan, err = plan.Make(policy, host); err == nil && len(c.plan.Missing) > 0 && s.Tier == Full {
 		for _, dir := range c.plan.Missing {
 			_ = os.MkdirAll(dir, 0o700) // the plan keeps the command from creating what is still missing
 		}
@@ -245,12 +261,14 @@ func (c *Cage) prepare(user plan.User, abi int) (message, error) {
 	m := message{kind: msgBuild}
 	if user.FromRoot {
 		sharePipes(c.stdio)
-		if o.remapped, m.files, err = remap(c.plan.Remaps, user); err != nil {
-			return message{}, err
-		}
+	}
+	if s.Tier == Landlock {
+		err = c.prepareShared(&o, user)
+	} else if user.FromRoot {
+		o.remapped, m.files, err = remap(c.plan.Remaps, user)
 	}
 	m.data = o.encode()
-	return m, nil
+	return m, err
 }
 
 func (c *Cage) build(order message) error {
@@ -270,6 +288,9 @@ func (c *Cage) build(order message) error {
 		return fmt.Errorf("build the cage: %w", err)
 	}
 	c.procs.FD, c.brokered = m.files[1], m.value == 1
+	if c.spec.Tier == Landlock {
+		c.procs.Init, c.procs.Outer = c.pid, unix.Getpgrp()
+	}
 	c.line = newLine(m.files[2], c.answer)
 	go c.line.serve()
 	defer closeAll(m.files[3:]...)
@@ -290,7 +311,7 @@ func (c *Cage) build(order message) error {
 // Procs has no effect.
 func (c *Cage) Supervised() bool { return c.brokered }
 
-// Listener returns the socket that the cage reaches at [SocketPath]. Close closes it.
+// Listener returns the socket that the cage reaches at $BELAY_SOCKET. Close closes it.
 func (c *Cage) Listener() net.Listener { return c.listener }
 
 // PID returns the host's number for the cage's init.
@@ -306,10 +327,16 @@ func (c *Cage) Close() error {
 		c.kill()
 		c.mu.Lock()
 		c.phase = ended
+		lookout := c.lookout
 		c.mu.Unlock()
+		if lookout > 0 {
+			_ = unix.Kill(lookout, unix.SIGKILL) // a child, so the number is still its own
+			reap(lookout)
+		}
 		// An init that outlived the supervisor would be left to the host's PID 1,
 		// which in many containers never reaps.
 		<-c.reaped
+		c.own.discard()
 		if c.catcher != nil {
 			c.catcher.release()
 		}
@@ -329,5 +356,10 @@ func (c *Cage) Close() error {
 }
 
 func (c *Cage) kill() {
+	if c.spec.Tier == Landlock {
+		_ = unix.Shutdown(c.channel.fd, unix.SHUT_RDWR)
+		_ = unix.PidfdSendSignal(c.pidfd, unix.SIGCONT, nil, 0)
+		return
+	}
 	_ = unix.PidfdSendSignal(c.pidfd, unix.SIGKILL, nil, 0) // fails once it is gone
 }

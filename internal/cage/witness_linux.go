@@ -15,6 +15,7 @@ import (
 // process group and, as the newer member, is signalled first.
 type witness struct {
 	incoming chan os.Signal
+	lookout  *lookout // takes the init's place, once that has left the group
 
 	mu   sync.Mutex
 	seen map[unix.Signal][]time.Time
@@ -72,6 +73,12 @@ func (w *witness) note(sig unix.Signal) {
 func (w *witness) saw(sig unix.Signal) bool {
 	if w.take(sig) {
 		return true
+	}
+	if w.lookout != nil {
+		if w.lookout.got(sig) {
+			w.note(sig)
+		}
+		return w.take(sig)
 	}
 	settle()
 	done := make(chan struct{})

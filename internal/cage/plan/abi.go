@@ -28,14 +28,17 @@ const (
 	scopeSignal   = 1 << 1
 )
 
+// List is the right to see the names in a folder and in all beneath it.
+const List = Connect + 1
+
 // Landlock is what one version of it can enforce.
 type Landlock struct {
 	Files  uint64 // the file rights that it handles
 	Scopes uint64
 }
 
-// ForABI returns the abilities of a Landlock version. Its network rights are of
-// no use to a cage that has its own network.
+// ForABI returns the abilities of a Landlock version. Its network rights go by
+// port alone, which is of no use to either tier.
 func ForABI(abi int) Landlock {
 	var l Landlock
 	for _, row := range []struct {
@@ -60,6 +63,9 @@ func ForABI(abi int) Landlock {
 // Truncation reports whether it keeps a readable file from being truncated.
 func (l Landlock) Truncation() bool { return l.Files&fsTruncate != 0 }
 
+// Devices reports whether it has a say in the ioctls of devices.
+func (l Landlock) Devices() bool { return l.Files&fsIoctlDev != 0 }
+
 // Signals reports whether it keeps signals inside the cage.
 func (l Landlock) Signals() bool { return l.Scopes&scopeSignal != 0 }
 
@@ -73,6 +79,8 @@ func (l Landlock) Mask(right Right, folder bool) uint64 {
 	switch right {
 	case Read:
 		mask = fsExecute | fsReadFile | fsReadDir
+	case List:
+		mask = fsReadDir
 	case Write:
 		mask = l.Files &^ (fsMakeChar | fsMakeBlock | fsResolveUnix)
 	case Use:

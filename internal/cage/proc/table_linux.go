@@ -1,5 +1,5 @@
-// Package proc inspects, pauses and signals the processes of one PID namespace
-// through its /proc. It needs no help from any of them.
+// Package proc inspects, pauses and signals the processes of a cage through
+// /proc. It needs no help from any of them.
 package proc
 
 import (
@@ -12,19 +12,24 @@ import (
 )
 
 // Table is an open /proc. Its numbers are those of that PID namespace.
-type Table struct{ FD int }
+type Table struct {
+	FD int
+	// Init is set for a cage without a PID namespace, whose processes are the
+	// descendants of that subreaper. Outer is then the supervisor's process group.
+	Init, Outer int
+}
 
 // Process is a reading of one process.
 type Process struct {
 	PID, Parent int
-	Group       int // 0 for a group that was made outside the namespace
+	Group       int // 0 for a group that was made outside the cage
 	Threads     int
 	State       byte // of the first thread
 }
 
 // List returns every process but the init.
 func (t Table) List() ([]Process, error) {
-	pids, err := t.numbers(".")
+	pids, err := t.members()
 	if err != nil {
 		return nil, fmt.Errorf("list the caged processes: %w", err)
 	}
@@ -52,7 +57,11 @@ func (t Table) Get(pid int) (Process, bool) {
 		n, _ := strconv.Atoi(string(f[i]))
 		return n
 	}
-	return Process{PID: pid, State: f[0][0], Parent: number(1), Group: number(2), Threads: number(17)}, true
+	p := Process{PID: pid, State: f[0][0], Parent: number(1), Group: number(2), Threads: number(17)}
+	if p.Group == t.Outer {
+		p.Group = 0
+	}
+	return p, true
 }
 
 // Field returns the value of a "Name: value" line in the file, or "".
@@ -96,7 +105,7 @@ func (t Table) Signal(pid int, sig unix.Signal) error {
 	return nil
 }
 
-// SignalGroup sends sig to the members of a group that are in the namespace.
+// SignalGroup sends sig to the members of a group that are in the cage.
 func (t Table) SignalGroup(group int, sig unix.Signal) error {
 	list, err := t.List()
 	for _, p := range list {

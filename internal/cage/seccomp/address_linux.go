@@ -6,7 +6,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,7 +17,7 @@ type fileID struct{ device, inode uint64 }
 
 // address copies a socket address from the caller. One that names a file is
 // judged, and replaced by a name for the very file that was judged. All others,
-// abstract names included, are confined by the network namespace.
+// abstract names included, are left to the network namespace, or to [call.aim].
 func (c *call) address(at uint64, size int32) ([]byte, error) {
 	if size < 0 || size > maxAddress {
 		return nil, unix.EINVAL
@@ -78,7 +77,7 @@ func (b *Broker) judge(file int, name string) error {
 	switch {
 	case st.Mode&unix.S_IFMT != unix.S_IFSOCK:
 		return unix.ECONNREFUSED
-	case b.granted[fileID{st.Dev, st.Ino}], b.scratch[st.Dev], b.boundInside(file, st.Ino):
+	case b.granted[fileID{st.Dev, st.Ino}], b.scratch[st.Dev], b.boundInside(file, name, st.Ino):
 		return nil
 	case abandoned(name):
 		return unix.ECONNREFUSED // which is how servers recognise their own leftovers
@@ -97,16 +96,16 @@ func abandoned(name string) bool {
 	return unix.Connect(fd, &unix.SockaddrUnix{Name: name}) == unix.ECONNREFUSED
 }
 
-// boundInside reports whether a socket of the cage's network namespace is bound
+// boundInside reports whether a socket of the cage is bound
 // to the file. The kernel gives only 32 bits of the inode number, so the file
 // must also lie where the cage could have made it.
-func (b *Broker) boundInside(file int, inode uint64) bool {
+func (b *Broker) boundInside(file int, name string, inode uint64) bool {
 	var fs unix.Statfs_t
-	if unix.Fstatfs(file, &fs) != nil || fs.Flags&unix.ST_RDONLY != 0 {
+	if unix.Fstatfs(file, &fs) != nil || fs.Flags&unix.ST_RDONLY != 0 || b.Options.Shared && !b.writable(name) {
 		return false
 	}
 	device, ok := b.superblock(file)
-	return ok && isBound(device, uint32(inode))
+	return ok && b.ownsUnix(func(s unixSocket) bool { return s.device == device && s.inode == uint32(inode) })
 }
 
 // superblock returns the kernel's own number for the file's file system, which
@@ -125,54 +124,4 @@ func (b *Broker) superblock(file int) (device uint32, ok bool) {
 		}
 	}
 	return 0, false
-}
-
-// From linux/unix_diag.h.
-const (
-	sizeofDiagRequest = 24
-	sizeofDiagReply   = 16
-	diagShowVFS       = 2
-	diagAttrVFS       = 1
-)
-
-// isBound asks the kernel for the Unix sockets of this network namespace.
-func isBound(device, inode uint32) bool {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = unix.Close(fd) }()
-	order := binary.NativeEndian
-	request := make([]byte, unix.SizeofNlMsghdr+sizeofDiagRequest)
-	order.PutUint32(request, uint32(len(request)))
-	order.PutUint16(request[4:], unix.SOCK_DIAG_BY_FAMILY)
-	order.PutUint16(request[6:], unix.NLM_F_REQUEST|unix.NLM_F_DUMP)
-	body := request[unix.SizeofNlMsghdr:]
-	body[0] = unix.AF_UNIX
-	order.PutUint32(body[4:], ^uint32(0)) // in any state
-	order.PutUint32(body[12:], diagShowVFS)
-	if _, err := unix.Write(fd, request); err != nil {
-		return false
-	}
-	buf := make([]byte, 1<<15)
-	for {
-		n, from, err := unix.Recvfrom(fd, buf, 0)
-		if sender, ok := from.(*unix.SockaddrNetlink); err != nil || !ok || sender.Pid != 0 {
-			return false
-		}
-		replies, err := syscall.ParseNetlinkMessage(buf[:n])
-		if err != nil {
-			return false
-		}
-		for _, reply := range replies {
-			if reply.Header.Type != unix.SOCK_DIAG_BY_FAMILY {
-				return false
-			}
-			// The attribute that was asked for comes first, if there is a file.
-			attr := reply.Data[min(sizeofDiagReply, len(reply.Data)):]
-			if len(attr) >= 12 && order.Uint16(attr[2:]) == diagAttrVFS && order.Uint32(attr[4:]) == inode && order.Uint32(attr[8:]) == device {
-				return true
-			}
-		}
-	}
 }

@@ -44,6 +44,14 @@ type Broker struct {
 	// Watch holds the [Stem] of each program whose launch it judges, or "*".
 	Watch map[string]bool
 
+	// These count with Options.Shared. Reading the command before its first exec then
+	// takes a dumpable process, so the broker turns that off only as it lets one go on.
+	Writable   []string     // where modes, owners, times and attributes may change
+	SharedTemp []string     // the host's temporary folders, where names may be added
+	Backing    string       // the cage's folder that those names lead to
+	Confine    func() error // puts the calling thread under the command's Landlock rules
+
+	shared
 	diverter   diverter
 	admitted   bool
 	mu         sync.Mutex
@@ -88,6 +96,9 @@ func (b *Broker) Prepare() error {
 		b.scratch[st.Dev] = true
 	}
 	proc.SetAction(InterruptSignal, proc.ActionOf(InterruptSignal).Interrupting())
+	if b.Options.Shared {
+		return b.prepareShared()
+	}
 	return nil
 }
 
@@ -99,7 +110,7 @@ func (b *Broker) Serve(listener int) {
 	// This hands the processor straight to the broker and back. Kernels before
 	// 6.6 lack it, and are only slower.
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
-	for failed := shedCapabilities() != nil; !failed; {
+	for failed := b.shedCapabilities() != nil; !failed; {
 		// Waiting in poll, as the ioctl does not return on every kernel once the
 		// last caller is gone, and spins on others.
 		ready := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
@@ -126,6 +137,7 @@ func (b *Broker) Serve(listener int) {
 			}
 		case c.ordinary():
 			c.respond(0, errContinue)
+		case b.Options.Shared && c.brief():
 		default:
 			go c.answer()
 		}
@@ -136,7 +148,10 @@ func (b *Broker) Serve(listener int) {
 // shedCapabilities leaves the thread only what lets it read the callers. The
 // kernel checks the capabilities of whoever makes a call, and the command must not
 // borrow the init's.
-func shedCapabilities() error {
+func (b *Broker) shedCapabilities() error {
+	if b.Options.Shared {
+		return nil // it has none
+	}
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	caps := [2]unix.CapUserData{{Effective: 1 << unix.CAP_SYS_PTRACE, Permitted: 1 << unix.CAP_SYS_PTRACE}}
 	return unix.Capset(&header, &caps[0])
@@ -167,6 +182,8 @@ func (c *call) ordinary() bool {
 	switch {
 	case c.isLaunch():
 		return !c.watched()
+	case c.broker.Options.Shared:
+		return false
 	case c.isRename():
 		return c.rewriteTarget() == ""
 	case c.call == unix.SYS_CONNECT && !c.broker.Options.Sockets:
@@ -179,10 +196,16 @@ func (c *call) ordinary() bool {
 // errContinue has the kernel carry out the call as it was made.
 var errContinue = errors.New("continue")
 
+// errAnswered says that the caller has had its answer.
+var errAnswered = errors.New("answered")
+
 func (c *call) answer() {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	value, err := c.perform()
+	c.finish(c.perform())
+}
+
+func (c *call) finish(value int, err error) {
 	c.release()
 	if c.pidfd >= 0 {
 		_ = unix.Close(c.pidfd)
@@ -193,6 +216,12 @@ func (c *call) answer() {
 }
 
 func (c *call) respond(value int, err error) {
+	if errors.Is(err, errAnswered) {
+		return
+	}
+	if c.broker.Options.Shared && c.isLaunch() && errors.Is(err, errContinue) {
+		_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // fails only for another value
+	}
 	r := response{id: c.id, value: int64(value)}
 	if errors.Is(err, errContinue) {
 		r.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
@@ -208,7 +237,7 @@ func (c *call) respond(value int, err error) {
 }
 
 func (c *call) perform() (int, error) {
-	if err := shedCapabilities(); err != nil {
+	if err := c.broker.shedCapabilities(); err != nil {
 		return 0, err
 	}
 	switch {
@@ -229,6 +258,10 @@ func (c *call) perform() (int, error) {
 	switch c.call {
 	case unix.SYS_CONNECT:
 		return 0, c.connect(fd)
+	case unix.SYS_BIND:
+		return 0, c.bind(fd)
+	case unix.SYS_RECVFROM, unix.SYS_RECVMSG:
+		return c.receiveAnswer(fd)
 	case unix.SYS_SENDTO:
 		return c.sendto(fd)
 	case unix.SYS_SENDMSG:

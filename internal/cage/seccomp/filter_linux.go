@@ -20,6 +20,14 @@ type Options struct {
 	// NoSetID refuses the set-user-ID and set-group-ID bits, for a cage whose
 	// files come to belong to another user.
 	NoSetID bool
+
+	// Shared is for a cage in the host's namespaces, and needs Sockets. The filter
+	// and the broker then stand in for them. The rest count only with it.
+	Shared     bool
+	Truncation bool // Landlock has no say in truncation
+	Devices    bool // nor in the ioctls of devices
+	Names      bool // lookups are diverted
+	Init       int  // the broker's pid
 }
 
 // Install puts the filter on the calling thread, which must be locked and have
@@ -40,6 +48,8 @@ func Install(o Options) (listener int, err error) {
 	case errno == unix.EBUSY && !o.Sockets && !o.Signals:
 		o.Supervise = false
 		return Install(o)
+	case errno == unix.EBUSY && o.Shared:
+		return -1, fmt.Errorf("install the seccomp filter: %w: another sandbox already supervises these processes; run belay outside it", errno)
 	case errno == unix.EBUSY:
 		return -1, fmt.Errorf("install the seccomp filter: %w: another sandbox already supervises these processes; run belay outside it, or on a kernel with Landlock ABI 9", errno)
 	case errno != 0:

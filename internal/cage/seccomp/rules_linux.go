@@ -62,6 +62,9 @@ func rules(o Options) []rule {
 		add(deny, call)
 	}
 
+	if o.Shared {
+		list = append(list, sharedRules(o)...)
+	}
 	if o.NoSetID {
 		add(deny, unix.SYS_FCHMOD, hasAny(1, setID))
 		add(deny, unix.SYS_FCHMODAT, hasAny(2, setID))

@@ -30,3 +30,53 @@ func setExit(tid int, status uint64) error {
 	regs.Rip, regs.Rax, regs.Rdi, regs.Orig_rax = regs.Rip-2, unix.SYS_EXIT_GROUP, status, ^uint64(0)
 	return unix.PtraceSetRegs(tid, &regs)
 }
+
+// archOpens returns the older calls that open a file, and where their flags are.
+func archOpens() [][2]uint32 { return [][2]uint32{{unix.SYS_OPEN, 1}} }
+
+// archFileCalls returns those that [modernize] knows.
+func archFileCalls() []uint32 {
+	return []uint32{
+		unix.SYS_CHMOD, unix.SYS_CHOWN, unix.SYS_LCHOWN, unix.SYS_UTIME, unix.SYS_UTIMES, unix.SYS_FUTIMESAT,
+		unix.SYS_CREAT, unix.SYS_MKDIR, unix.SYS_UNLINK, unix.SYS_RMDIR, unix.SYS_LINK,
+	}
+}
+
+// modernize restates an older call as the one that every architecture has.
+func (c *call) modernize() {
+	a := c.args
+	as := func(call int32, args ...uint64) {
+		c.call, c.args = call, [6]uint64{}
+		copy(c.args[:], args)
+	}
+	switch c.call {
+	case unix.SYS_CHMOD:
+		as(unix.SYS_FCHMODAT, atCwd, a[0], a[1])
+	case unix.SYS_CHOWN:
+		as(unix.SYS_FCHOWNAT, atCwd, a[0], a[1], a[2])
+	case unix.SYS_LCHOWN:
+		as(unix.SYS_FCHOWNAT, atCwd, a[0], a[1], a[2], unix.AT_SYMLINK_NOFOLLOW)
+	case unix.SYS_UTIME:
+		as(unix.SYS_UTIMENSAT, atCwd, a[0], a[1], 0, inSeconds)
+	case unix.SYS_UTIMES:
+		as(unix.SYS_UTIMENSAT, atCwd, a[0], a[1], 0, inMicroseconds)
+	case unix.SYS_FUTIMESAT:
+		as(unix.SYS_UTIMENSAT, a[0], a[1], a[2], 0, inMicroseconds)
+	case unix.SYS_UTIMENSAT:
+		c.args[4] = inNanoseconds
+	case unix.SYS_OPEN:
+		as(unix.SYS_OPENAT, atCwd, a[0], a[1], a[2])
+	case unix.SYS_CREAT:
+		as(unix.SYS_OPENAT, atCwd, a[0], unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC, a[1])
+	case unix.SYS_MKDIR:
+		as(unix.SYS_MKDIRAT, atCwd, a[0], a[1])
+	case unix.SYS_UNLINK:
+		as(unix.SYS_UNLINKAT, atCwd, a[0])
+	case unix.SYS_RMDIR:
+		as(unix.SYS_UNLINKAT, atCwd, a[0], unix.AT_REMOVEDIR)
+	case unix.SYS_LINK:
+		as(unix.SYS_LINKAT, atCwd, a[0], atCwd, a[1])
+	case unix.SYS_RENAME:
+		as(unix.SYS_RENAMEAT2, atCwd, a[0], atCwd, a[1])
+	}
+}

@@ -22,3 +22,13 @@ func setExit(tid int, status uint64) error {
 	regs.Pc, regs.Regs[8], regs.Regs[0] = regs.Pc-4, unix.SYS_EXIT_GROUP, status
 	return unix.PtraceSetRegSetArm64(tid, unix.NT_PRSTATUS, &regs)
 }
+
+func archOpens() [][2]uint32 { return nil }
+
+func archFileCalls() []uint32 { return nil }
+
+func (c *call) modernize() {
+	if c.call == unix.SYS_UTIMENSAT {
+		c.args[4] = inNanoseconds
+	}
+}

@@ -24,6 +24,9 @@ func (c *call) connect(fd int) error {
 	if err != nil {
 		return err
 	}
+	if c.broker.Options.Shared {
+		return c.connectShared(fd, address)
+	}
 	switch dst, route := c.route(fd, address); {
 	case route == Carry:
 		return c.divert(fd, dst)
@@ -32,10 +35,17 @@ func (c *call) connect(fd int) error {
 	case !c.broker.Options.Sockets:
 		return errContinue // the kernel confines it, whatever the address becomes
 	}
-	_, err = c.block(func() (int, error) {
-		return result(unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(address))), uintptr(len(address))))
-	})
+	return c.rawConnect(fd, address)
+}
+
+func (c *call) rawConnect(fd int, address []byte) error {
+	_, err := c.block(func() (int, error) { return withAddress(unix.SYS_CONNECT, fd, address) })
 	return err
+}
+
+// withAddress makes a call of connect or bind.
+func withAddress(call uintptr, fd int, address []byte) (int, error) {
+	return result(unix.Syscall(call, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(address))), uintptr(len(address))))
 }
 
 func (c *call) sendto(fd int) (n int, err error) {
@@ -149,6 +159,16 @@ func translate(control []byte, pid int32, descriptor func(int32) (int, error)) e
 func (c *call) send(fd int, address []byte, data []unix.RemoteIovec, control []byte, flags int) (sent int, err error) {
 	if flags&unix.MSG_ZEROCOPY != 0 {
 		return 0, unix.ENOBUFS // the kernel would keep hold of the broker's memory
+	}
+	if c.broker.Options.Shared {
+		if address, err = c.aim(fd, address, control, flags); errors.Is(err, errNobody) {
+			for _, part := range data {
+				sent += part.Len
+			}
+			return sent, nil
+		} else if err != nil {
+			return 0, err
+		}
 	}
 	for {
 		var part []unix.RemoteIovec

@@ -1,0 +1,210 @@
+package seccomp
+
+import (
+	"errors"
+	"net/url"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// /tmp, /var/tmp and /dev/shm hold other programs' files, so Landlock closes them.
+// Yet programs make files there whatever TMPDIR says. The broker makes each such
+// file in the cage's own folder, and puts a symlink to it under the name that was
+// asked for. Landlock then allows all that goes through the link.
+
+// entry is a name directly in one of the host's temporary folders.
+type entry struct {
+	name string // its path
+	link string // the file that it stands for, in Broker.Backing
+}
+
+// sharedEntry reports whether one of the caller's paths is such a name.
+func (c *call) sharedEntry(dir int32, name string) (entry, bool) {
+	b := c.broker
+	folder, base := path.Split(strings.TrimRight(name, "/"))
+	if base == "" || base == "." || base == ".." {
+		return entry{}, false
+	}
+	if !path.IsAbs(name) {
+		if folder != "" && folder != "./" {
+			return entry{}, false
+		}
+		start := "/cwd"
+		if dir != unix.AT_FDCWD {
+			start = "/fd/" + strconv.Itoa(int(dir))
+		}
+		folder = readLink("/proc/" + strconv.Itoa(int(c.tid)) + start)
+	}
+	if folder = path.Clean(folder); !slices.Contains(b.SharedTemp, folder) {
+		return entry{}, false
+	}
+	return newEntry(b.Backing, folder+"/"+base), true
+}
+
+func newEntry(backing, name string) entry {
+	flat := strings.NewReplacer("%", "%25", "/", "%2F").Replace(name)
+	return entry{name, backing + "/" + flat}
+}
+
+// ours reports whether the name leads to the cage's file.
+func (e entry) ours() bool { return readLink(e.name) == e.link }
+
+// claim makes the name lead to the cage's file, unless the host has that name. The
+// result takes it back, if it was new.
+func (e entry) claim() (undo func(), ok bool) {
+	if unix.Symlink(e.link, e.name) == nil {
+		return func() { _ = unix.Unlink(e.name) }, true
+	}
+	return func() {}, e.ours()
+}
+
+// Unshare removes the names that lead to the files in a [Broker.Backing].
+func Unshare(backing string) {
+	files, _ := os.ReadDir(backing)
+	for _, f := range files {
+		if name, err := url.PathUnescape(f.Name()); err == nil {
+			if e := newEntry(backing, name); e.ours() {
+				_ = unix.Unlink(e.name)
+			}
+		}
+	}
+}
+
+// asCaller calls f with the caller's umask, on a thread under its Landlock rules.
+// It may change the working folder.
+func (c *call) asCaller(f func() error) error {
+	mask, err := strconv.ParseUint(c.broker.Procs.Field(strconv.Itoa(int(c.tid))+"/status", "Umask"), 8, 32)
+	if err != nil || !c.waiting() {
+		return unix.ESRCH
+	}
+	work := c.broker.binder()
+	if work == nil {
+		return unix.EPERM
+	}
+	done := make(chan error)
+	work <- func() {
+		// Containers refuse unshare, so these two are the whole init's. Nothing else
+		// in it depends on them.
+		old := unix.Umask(int(mask))
+		err := f()
+		unix.Umask(old)
+		done <- err
+	}
+	return <-done
+}
+
+// create has the file of an entry made. If the host has the name, the kernel answers.
+func (c *call) create(e entry, f func() error) error {
+	undo, ok := e.claim()
+	if !ok {
+		return errContinue
+	}
+	err := c.asCaller(f)
+	if err != nil {
+		undo()
+	}
+	return err
+}
+
+func (c *call) openShared(e entry, flags int, mode uint32) error {
+	// A plain open follows the link by itself.
+	if flags&(unix.O_CREAT|unix.O_NOFOLLOW) == 0 || flags&unix.O_PATH != 0 || flags&(unix.O_EXCL|unix.O_NOFOLLOW) == 0 && e.ours() {
+		return errContinue
+	}
+	var fd int
+	open := func() (err error) {
+		// It must not wait for a pipe's other end.
+		if fd, err = unix.Open(e.link, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, mode); err == nil {
+			_ = unix.SetNonblock(fd, flags&unix.O_NONBLOCK != 0)
+		}
+		return err
+	}
+	err := errContinue
+	if flags&unix.O_CREAT != 0 {
+		err = c.create(e, open)
+	} else if e.ours() {
+		err = c.asCaller(open)
+	}
+	if err != nil {
+		return err
+	}
+	return c.give(fd, flags&unix.O_CLOEXEC != 0)
+}
+
+// changeName answers mkdir, unlink, link and rename. Those that do not concern an
+// entry are left to Landlock.
+func (c *call) changeName() error {
+	name, err := c.readPath(c.args[1])
+	if err != nil {
+		return errContinue
+	}
+	e, shared := c.sharedEntry(int32(c.args[0]), name)
+	switch {
+	case c.call != unix.SYS_MKDIRAT && c.call != unix.SYS_UNLINKAT:
+		return c.move(name, e, shared)
+	case !shared:
+		return errContinue
+	case c.call == unix.SYS_MKDIRAT:
+		return c.create(e, func() error { return unix.Mkdir(e.link, uint32(c.args[2])) })
+	case !e.ours():
+		return errContinue
+	}
+	err = c.asCaller(func() error {
+		if c.args[2]&unix.AT_REMOVEDIR != 0 {
+			return unix.Rmdir(e.link)
+		}
+		// "rm -r" has seen a symlink, and does not empty the folder first.
+		return os.RemoveAll(e.link)
+	})
+	if err != nil {
+		return err
+	}
+	return unix.Unlink(e.name)
+}
+
+// move answers a link or a rename.
+func (c *call) move(fromName string, from entry, fromShared bool) error {
+	toName, err := c.readPath(c.args[3])
+	if err != nil {
+		return errContinue
+	}
+	to, toShared := c.sharedEntry(int32(c.args[2]), toName)
+	if !fromShared && !toShared || fromShared && !from.ours() {
+		return errContinue
+	}
+	fromDir, toDir := unix.AT_FDCWD, unix.AT_FDCWD
+	if fromShared {
+		fromName = from.link
+	} else if fromDir, fromName, err = c.start(int32(c.args[0]), fromName); err != nil {
+		return err
+	}
+	if toShared {
+		toName = to.link
+	} else if toDir, toName, err = c.start(int32(c.args[2]), toName); err != nil {
+		return err
+	}
+	flags := uint32(c.args[4])
+	if c.call == unix.SYS_RENAMEAT {
+		flags = 0
+	}
+	move := func() error {
+		if c.call == unix.SYS_LINKAT {
+			return unix.Linkat(fromDir, fromName, toDir, toName, 0)
+		}
+		return unix.Renameat2(fromDir, fromName, toDir, toName, uint(flags))
+	}
+	if toShared {
+		err = c.create(to, move)
+	} else {
+		err = c.asCaller(move)
+	}
+	if st := (unix.Stat_t{}); err == nil && fromShared && errors.Is(unix.Lstat(from.link, &st), unix.ENOENT) {
+		_ = unix.Unlink(from.name)
+	}
+	return err
+}
