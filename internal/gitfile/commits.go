@@ -121,9 +121,10 @@ func (o *Objects) Versions(tips []ID, paths []string, limit int, visit func(path
 			if !ok {
 				break
 			}
-			if field == "tree" {
+			switch field {
+			case "tree":
 				w.tree(other, wanted)
-			} else if field == "parent" || field == "object" {
+			case "parent", "object":
 				queue = append(queue, other)
 			}
 		}

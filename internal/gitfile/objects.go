@@ -38,7 +38,7 @@ func (id ID) Names(kind Kind, data []byte) bool {
 	if len(id) == shortID {
 		h = sha1.New() //nolint:gosec // As above.
 	}
-	fmt.Fprintf(h, "%s %d\x00", kind, len(data))
+	_, _ = fmt.Fprintf(h, "%s %d\x00", kind, len(data))
 	h.Write(data)
 	return ID(h.Sum(nil)) == id
 }
@@ -182,7 +182,7 @@ func (o *Objects) readLoose(path string) (object, error) {
 	if err != nil {
 		return object{}, err
 	}
-	defer f.Close()
+	defer func() { _ = f.Close() }()
 	if err := o.startInflating(f); err != nil {
 		return object{}, err
 	}

@@ -109,7 +109,7 @@ func deflate(data string) []byte {
 	var b bytes.Buffer
 	z := zlib.NewWriter(&b)
 	_, _ = z.Write([]byte(data))
-	z.Close()
+	_ = z.Close()
 	return b.Bytes()
 }
 

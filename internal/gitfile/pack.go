@@ -49,8 +49,8 @@ func (p *pack) open() {
 }
 
 func (p *pack) close() {
-	p.index.Close()
-	p.data.Close()
+	_ = p.index.Close()
+	_ = p.data.Close()
 }
 
 func (p *pack) find(id ID) (offset int64, ok bool) {

@@ -113,7 +113,7 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
+	defer func() { _ = f.Close() }()
 	if size > limit {
 		return nil, fmt.Errorf("%q is larger than %d bytes", path, limit)
 	}
@@ -138,7 +138,7 @@ func openFile(path string) (*os.File, int64, error) {
 		if info, err = f.Stat(); err == nil && info.Mode().IsRegular() {
 			return f, info.Size(), nil
 		}
-		f.Close()
+		_ = f.Close()
 	}
 	return nil, 0, fmt.Errorf("%q is not a regular file", path)
 }
@@ -149,7 +149,7 @@ func listFolder(dir string, limit int) []fs.DirEntry {
 	if err != nil {
 		return nil
 	}
-	defer f.Close()
+	defer func() { _ = f.Close() }()
 	entries, _ := f.ReadDir(limit)
 	return entries
 }
@@ -162,7 +162,7 @@ func (r *Repo) Tracks(paths []string) (map[string]bool, error) {
 	}
 	isShared := func(name string) bool { return strings.HasPrefix(name, "sharedindex.") }
 	if f, size, err := openFile(filepath.Join(r.GitDir, "index")); err == nil {
-		defer f.Close()
+		defer func() { _ = f.Close() }()
 		for _, idSize := range []int{shortID, longID} {
 			if slices.ContainsFunc(Disk(r.GitDir).List(""), isShared) {
 				break

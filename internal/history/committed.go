@@ -52,9 +52,6 @@ func (j *judge) withoutCommitted(all []suspect) []suspect {
 }
 
 func (j *judge) objects(common string) *gitfile.Objects {
-	if j.repos == nil {
-		j.repos = map[string]*gitfile.Objects{}
-	}
 	if j.repos[common] == nil {
 		// One repository's packs are open at a time.
 		j.closeRepos()
@@ -76,9 +73,6 @@ func (j *judge) staged(path string) (gitfile.Entry, bool) {
 	if !ok {
 		return gitfile.Entry{}, false
 	}
-	if j.indexes == nil {
-		j.indexes = map[string]gitfile.Index{}
-	}
 	x, ok := j.indexes[m.gitDir]
 	if !ok {
 		folder := j.start.gitFolder(m.gitDir)
@@ -92,13 +86,7 @@ func (j *judge) staged(path string) (gitfile.Entry, bool) {
 // for that: it has to be in the commit that is checked out or being merged, or
 // in the index from before the run.
 func (j *judge) isTracked(path string, m member) (tracked bool) {
-	own, common := j.present.gitFolder(m.gitDir), j.present.gitFolder(m.common)
-	var heads []gitfile.ID
-	for _, name := range []string{"HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD"} {
-		if id, ok := gitfile.Resolve(own, common, name); ok && !slices.Contains(heads, id) {
-			heads = append(heads, id)
-		}
-	}
+	heads := j.checkedOut(m)
 	j.objects(m.common).Versions(heads, []string{m.name}, len(heads), func(string, gitfile.Entry) bool {
 		tracked = true
 		return true
@@ -108,6 +96,22 @@ func (j *judge) isTracked(path string, m member) (tracked bool) {
 		tracked = ok && e.Mode != gitfile.ModeSubmodule
 	}
 	return tracked
+}
+
+// checkedOut returns the commits that a work tree's files now come from.
+func (j *judge) checkedOut(m member) []gitfile.ID {
+	heads, ok := j.heads[m.gitDir]
+	if ok {
+		return heads
+	}
+	own, common := j.present.gitFolder(m.gitDir), j.present.gitFolder(m.common)
+	for _, name := range []string{"HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD"} {
+		if id, ok := gitfile.Resolve(own, common, name); ok && !slices.Contains(heads, id) {
+			heads = append(heads, id)
+		}
+	}
+	j.heads[m.gitDir] = heads
+	return heads
 }
 
 // tips returns the commits that the user had when the run began. Their ids come

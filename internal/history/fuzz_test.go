@@ -17,18 +17,25 @@ func FuzzRecords(f *testing.F) {
 	run := Run{ID: 1, Start: time.Unix(1, 0), Tree: root}
 	f.Add(run.record(), step.record())
 	f.Add((&retention{nextStep: 5}).record(), (&intent{step: step, temp: ".t"}).record())
+	step.Held, run.protection = []HeldFile{{Path: "p", Keys: []string{"k"}}}, protection{true, []string{"u"}, []string{"l"}}
+	f.Add(run.record(), step.record())
+	f.Add(run.record(), (&trust{map[string]seal{"p": {1, 2}}, []version{{"p", root.Root, 3}}}).record(1))
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		var log, again Log
 		log.add(store.Entries{FromStart: true, Records: [][]byte{first, second}})
 		log.Undone()
+		log.Held()
 		log.units()
 		_, _ = log.Resolve(Point{Time: time.Unix(2, 0)})
 		var records [][]byte
 		for i := range log.Runs {
-			records = append(records, log.Runs[i].record())
+			run := &log.Runs[i]
+			if records = append(records, run.record()); run.trust.seals != nil {
+				records = append(records, run.trust.record(run.ID))
+			}
 		}
 		for i := range log.Steps {
-			records = append(records, log.Steps[i].record())
+			records = append(append(records, withinRecords(log.Steps[i].Within)...), log.Steps[i].record())
 		}
 		again.add(store.Entries{FromStart: true, Records: records})
 		if !reflect.DeepEqual(log.Steps, again.Steps) || !reflect.DeepEqual(log.Runs, again.Runs) {

@@ -38,6 +38,7 @@ type judge struct {
 	others   []Step // the steps since the run began that are not an agent's
 	departed map[string][]tree.Entry
 	repos    map[string]*gitfile.Objects
+	heads    map[string][]gitfile.ID
 	indexes  map[string]gitfile.Index
 }
 
@@ -68,6 +69,7 @@ func (h *History) judge(run *Run, l *lookout, d *draft, final bool) (verdict, er
 	}
 	j := &judge{History: h, run: run, lookout: l, final: final, nextID: d.nextID, verdict: verdict{target: d.head.Root}}
 	j.start, j.present = h.view(run.Tree.Root, l.host, &j.err), h.view(j.target, l.host, &j.err)
+	j.repos, j.heads, j.indexes = map[string]*gitfile.Objects{}, map[string][]gitfile.ID{}, map[string]gitfile.Index{}
 	defer j.closeRepos()
 	sites, err := h.dirty(l, j.present)
 	for _, o := range unsaved {

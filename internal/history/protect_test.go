@@ -1,6 +1,7 @@
 package history_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -394,4 +395,51 @@ func TestKilledRunIsJudged(t *testing.T) {
 		t.Errorf("the files hold %q, and the notices are %q", out, p.notices)
 	}
 	p.expectSound()
+}
+
+func TestInterruptedHoldIsFinished(t *testing.T) {
+	p := newGuarded(t)
+	h := p.begin()
+	p.sh("put .envrc")
+	must(t, h.EndAct())
+	must(t, h.Close())
+	// As if it was killed after the intent: the file is there, and the step is not.
+	journal, err := os.Stat(p.storePath("journal"))
+	must(t, err)
+	must(t, os.Truncate(p.storePath("journal"), journal.Size()-1))
+	p.sh("put .envrc")
+
+	p.expectHeld("after recovery", p.log().Held(), ".envrc")
+	p.expectGone(".envrc")
+	clean(t, p.release(".envrc", history.Options{}))
+	p.expect(".envrc", "new\n")
+}
+
+func TestManyFilesAreHeldInOneStep(t *testing.T) {
+	const count = 2000
+	p := newGuarded(t)
+	ended := p.run(func() {
+		for i := range count {
+			p.write(fmt.Sprintf(".agents/%d/%d", i%20, i), "new")
+		}
+	})
+	if left := p.sh("find .agents -type f"); len(ended.Held) != count || left != "" || len(p.log().Steps) != 3 {
+		t.Errorf("held %d in %d steps, and left %.100q", len(ended.Held), len(p.log().Steps), left)
+	}
+}
+
+func TestHoldWorksOnAFullDisk(t *testing.T) {
+	disktest.OnSmallDisk(t, 32, func(dir string) {
+		p := projectIn(t, dir)
+		p.config.Protect = true
+		p.write(".envrc", "old")
+		ended := p.run(func() {
+			p.write(".envrc", "new")
+			p.write(".git/hooks/pre-push", "new")
+			fill(t, p.path("junk"))
+		})
+		p.expectHeld("at the end", ended.Held, ".envrc .git/hooks/pre-push")
+		p.expect(".envrc", "old")
+		p.expectGone(".git/hooks/pre-push")
+	})
 }

@@ -13,6 +13,9 @@ import (
 // maxIncludes is git's limit on the depth of includes.
 const maxIncludes = 10
 
+// maxHooksPaths bounds the work for a config that is refused in any case.
+const maxHooksPaths = 64
+
 // isGitDir reports whether git could take the folder for a repository.
 func (s *survey) isGitDir(dir string) bool {
 	has := func(name string) bool {
@@ -196,7 +199,7 @@ func (s *survey) config(dir, name string, like Item, depth int, hooksPaths *[]se
 		case value == "":
 		case isInclude(set.Key):
 			s.config(beside, value, onward, depth+1, hooksPaths)
-		case set.Key == "core.hookspath":
+		case set.Key == "core.hookspath" && len(*hooksPaths) < maxHooksPaths:
 			*hooksPaths = append(*hooksPaths, setting{value, onward})
 		case set.Key == "core.worktree" && depth == 0 && s.isPlainWorktree(dir, set.Value):
 			worktrees = append(worktrees, set.Value)
