@@ -76,7 +76,7 @@ func CheckExec(path string, argv []string, ctx shell.Context) []Finding {
 // file tool. The path may be relative to ctx.Dir, start with ~ or be a glob.
 func CheckRead(path string, ctx shell.Context) []Finding {
 	j, w := fileTool("read", path, ctx)
-	j.secret(w, true)
+	j.secret(w)
 	return j.result()
 }
 

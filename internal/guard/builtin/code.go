@@ -15,7 +15,7 @@ const (
 
 func origin(from []*shell.Command, programs string) string {
 	for _, c := range from {
-		if shell.Listed(programs, c.Program) {
+		if shell.Listed(programs, c.Program) || programs == decoders && c.Program == shell.Unknown {
 			return c.Program
 		}
 	}
@@ -51,7 +51,7 @@ func (j *judge) code() {
 // arguments would mean to the programs that matter most.
 func (j *judge) unknownProgram() {
 	c := j.c
-	if len(c.Words) == 0 || c.Wraps {
+	if len(c.Words) == 0 || c.Code != nil {
 		return
 	}
 	if w := c.Words[0]; strings.HasPrefix(w.Value, shell.Unknown) && !strings.Contains(w.Value, "/") {
@@ -68,7 +68,9 @@ func (j *judge) guess() {
 	c := j.c
 	guesses := []string{"git", "dd", "terraform", "kubectl", "npm"}
 	o := shell.Leading(c.Args(), "")
-	if o.Has("-r -R --recursive") && !slices.ContainsFunc(o.Flags, func(f shell.Flag) bool { return !f.Is("-r -R -f -v -d --recursive --force --no-preserve-root") }) {
+	// $CP and $GREP say what they are.
+	name := strings.Trim(strings.ToLower(c.Words[0].String()), "${}")
+	if o.Has("-r -R --recursive") && !shell.Listed("cp copy grep rg ls diff rsync scp zip chmod chown", name) && !slices.ContainsFunc(o.Flags, func(f shell.Flag) bool { return !f.Is("-r -R -f -v -d --recursive --force --no-preserve-root") }) {
 		guesses = append(guesses, "rm")
 	}
 	for _, j.c.Program = range guesses {

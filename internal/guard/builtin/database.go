@@ -240,7 +240,7 @@ func (j *judge) sqlClient() {
 		database = o.Operand(0)
 	}
 	for _, in := range inputs {
-		if in == nil {
+		if in == nil || !j.files.spend(len(in.Text)/256) {
 			continue
 		}
 		id, detail := destroys(in.Text, mysql)
@@ -261,6 +261,7 @@ func (j *judge) sqlClient() {
 			detail = ""
 		}
 		j.report(id, detail)
+		return
 	}
 }
 
@@ -293,24 +294,27 @@ func (j *judge) testServer(o shell.Options, database string) bool {
 // keyClient judges the clients of Redis and MongoDB.
 func (j *judge) keyClient() {
 	c := j.c
-	input := ""
-	if in := c.Input(j.ctx); in != nil {
-		input = in.Text
+	var inputs []string
+	add := func(s *shell.Stream) {
+		if s != nil && j.files.spend(len(s.Text)/256) {
+			inputs = append(inputs, s.Text)
+		}
 	}
+	add(c.Input(j.ctx))
 	if strings.HasPrefix(c.Program, "mongo") {
 		o := shell.Parse(c.Args(), "--eval -f --file --host -u -p --port")
 		for _, w := range append(o.Values("-f --file"), o.Operands...) {
-			if s := c.Content(w, j.ctx); s != nil && strings.HasSuffix(w.Value, ".js") {
-				input += "\n" + s.Text
+			if strings.HasSuffix(w.Value, ".js") {
+				add(c.Content(w, j.ctx))
 			}
 		}
 		for _, w := range o.Values("--eval") {
-			input += "\n" + w.Value
+			add(&shell.Stream{Text: w.Value})
 		}
 		if o.Has("--help") || j.testServer(o, o.Operand(0)) {
 			return
 		}
-		code := withoutStrings(input)
+		code := withoutStrings(strings.Join(inputs, "\n"))
 		for call := range strings.FieldsSeq(".dropDatabase( .drop( .dropAllUsers( .deleteMany({}) .deleteMany({}, .deleteMany() .remove({}) .remove()") {
 			if id := "database-wipe"; strings.Contains(code, call) {
 				if strings.HasPrefix(call, ".drop") {
@@ -335,14 +339,13 @@ func (j *judge) keyClient() {
 		// Every key of a listing with no pattern.
 		for _, w := range o.From(1) {
 			if slices.ContainsFunc(w.From, func(from *shell.Command) bool {
-				text := strings.ToLower(from.Text())
-				return from.Program == c.Program && (strings.HasSuffix(text, " *") || strings.HasSuffix(text, "--scan"))
+				return from.Program == c.Program && shell.Listed("* --scan", from.Words[len(from.Words)-1].Value)
 			}) {
 				verb = "flushdb"
 			}
 		}
 	}
-	for line := range strings.Lines(verb + "\n" + strings.ToLower(input)) {
+	for line := range strings.Lines(verb + "\n" + strings.ToLower(strings.Join(inputs, "\n"))) {
 		if words := strings.Fields(line); len(words) > 0 && shell.Listed("flushall flushdb", words[0]) {
 			j.report("database-wipe", words[0])
 		}

@@ -63,7 +63,7 @@ func (j *judge) delete(w shell.Word, recursive bool) {
 func (j *judge) vital(p string) bool {
 	home := j.root().home
 	p = strings.TrimSuffix(p, "/*")
-	return strings.Count(p, "/") <= 1 || within(j.root().workspace, p) || within(home, p) || path.Dir(p) == home && !strings.Contains(path.Base(p)[1:], ".")
+	return strings.Count(p, "/") <= 1 || within(j.root().workspace, p) || within(home, p) || path.Dir(p) == home && strings.LastIndex(path.Base(p), ".") <= 0
 }
 
 // How a file is written.
@@ -156,9 +156,11 @@ func (j *judge) transfer(o shell.Options) {
 		from, to = from[:len(from)-1], from[len(from)-1]
 	}
 	for _, w := range from {
-		if z, p := j.locate(w, false); j.c.Program != "mv" {
+		if j.c.Program != "mv" {
 			break
-		} else if to.Value == "/dev/null" || z == gitFolder || z == workspace && !w.Glob || z == outside && (j.vital(p) || isSystem(p) || j.isSecret(p)) {
+		}
+		// Moving one file in from outside loses nothing.
+		if z, p := j.locate(w, false); to.Value == "/dev/null" || z == gitFolder || z == workspace && !w.Glob || z == outside && (j.vital(p) || isSystem(p) || j.isSecret(p)) {
 			j.delete(w, true)
 		}
 	}
@@ -196,8 +198,9 @@ func (j *judge) rsync() {
 		return ok && !strings.Contains(host, "/")
 	}
 	from, to := o.Operands[:len(o.Operands)-1], o.Operands[len(o.Operands)-1]
+	moves := o.Has("--remove-source-files")
 	for _, w := range from {
-		if o.Has("--remove-source-files") && !remote(w) {
+		if moves && !remote(w) {
 			j.delete(w, true)
 		}
 	}
@@ -234,7 +237,7 @@ func (j *judge) permissions() {
 		switch {
 		case w.Value == "":
 		case z == outside && (isSystem(p) || isDisk(p) || p == "/"),
-			z == outside && (recursive || j.vital(p) || j.isSecret(p)) && !(j.c.Program == "chmod" && tightens(o.Operand(0)) && below(p, j.root().home+"/.ssh") || p == j.root().home+"/.ssh" && tightens(o.Operand(0))),
+			z == outside && (recursive || j.vital(p) || j.isSecret(p)) && (!tightens(o.Operand(0)) || !j.isSecret(p) && !within(p, j.root().home+"/.ssh")),
 			z == elsewhere && recursive && (isSystem(p) || p == "/"),
 			(z == workspace || z == gitFolder) && recursive && shell.Listed("0 000 0000 777 0777", o.Operand(0)):
 			j.report("system-permissions", p)

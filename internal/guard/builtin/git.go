@@ -73,10 +73,11 @@ func (j *judge) git() {
 	}
 	j.c.Dir = shell.GitDir(j.c)
 	id := j.discards(verb, o, dry)
-	// A clone in a temporary folder holds nobody's work.
 	if id == "" {
 		return
-	} else if z, _ := j.locate(shell.Word{Value: "."}, true); z != temporary || shell.Leading(j.c.Args(), shell.GitValued).Has("--git-dir --work-tree") {
+	}
+	// A clone in a temporary folder holds nobody's work.
+	if z, _ := j.locate(shell.Word{Value: "."}, true); z != temporary || shell.Leading(j.c.Args(), shell.GitValued).Has("--git-dir --work-tree") {
 		j.report(id, "")
 	}
 }
@@ -92,7 +93,7 @@ func (j *judge) discards(verb string, o shell.Options, dry bool) string {
 	force := switched(o, gitForce, "--no-f[orce]")
 	switch verb {
 	case "reset":
-		return when("git-reset-hard", o.Has("--h[ard] --me[rge]"))
+		return when("git-reset-hard", o.Has("--h[ard]"))
 	case "read-tree":
 		return when("git-reset-hard", o.Has("--reset") && o.Has("-u") && !dry)
 	case "clean":

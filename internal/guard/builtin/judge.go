@@ -39,7 +39,7 @@ func newJudge(ctx shell.Context) *judge {
 func (j *judge) result() []Finding {
 	if j.files.used > maxLookups {
 		j.inScript = false
-		j.report("unchecked", "it needs more than "+strconv.Itoa(maxLookups)+" look-ups of files")
+		j.report("unchecked", "it needs too many look-ups of files, or too much SQL read")
 	}
 	return j.findings
 }
@@ -145,7 +145,7 @@ func (j *judge) command() {
 			case r.Write:
 				j.write(r.Path, replaces)
 			case !shell.Listed(countOnly, c.Program):
-				j.secret(r.Path, false)
+				j.secret(r.Path)
 			}
 		}
 		j.code()
@@ -159,11 +159,22 @@ func (j *judge) command() {
 }
 
 func (j *judge) program() {
+	// A build launches these by the thousand, and here only a device matters.
+	if j.launch && j.c.Place == shell.Here && shell.Listed(fileTools, j.c.Program) && (!shell.Listed("cp tee", j.c.Program) ||
+		!slices.ContainsFunc(j.c.Args(), func(w shell.Word) bool { return strings.HasPrefix(w.Value, "/dev/") })) {
+		return
+	}
 	if check := checkFor(j.c.Program); check != nil {
 		check(j)
 	}
 	j.verbs()
 }
+
+const (
+	removers  = "rm unlink rimraf del trash trash-put srm"
+	copiers   = "mv cp install ln tee truncate sed perl"
+	fileTools = removers + " " + copiers + " chmod chown chgrp"
+)
 
 // The programs that need more than a row in the table of verbs, and that can
 // meet an irreversible rule when launched here.
@@ -182,9 +193,9 @@ func checkFor(program string) func(*judge) {
 	switch in := func(list string) bool { return shell.Listed(list, program) }; {
 	case program == "git":
 		return (*judge).git
-	case in("rm unlink rimraf del trash trash-put srm"):
+	case in(removers):
 		return (*judge).remove
-	case in("mv cp install ln tee truncate sed perl"):
+	case in(copiers):
 		return (*judge).copy
 	case program == "rsync":
 		return (*judge).rsync
@@ -215,7 +226,7 @@ func checkFor(program string) func(*judge) {
 func Programs() []string {
 	lists := []string{
 		formatters, diskWriters, sqlClients, keyClients, httpClients, kubeClients, mailers,
-		"git git-push git-send-pack git-send-email git-lfs rsync crontab", shell.Launchers,
+		"git git-push git-send-pack git-send-email rsync cp tee crontab", shell.Launchers,
 		"python python2 python3 python2.7 pypy pypy3 node nodejs tsx ts-node ruby php perl",
 	}
 	for _, row := range verbRows {

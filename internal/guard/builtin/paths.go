@@ -193,7 +193,7 @@ func isDisk(p string) bool {
 	if !ok || name == "stderr" || name == "stdout" || name == "stdin" {
 		return false
 	}
-	for prefix := range strings.FieldsSeq("null zero full random urandom tty pts/ ptmx fd/ shm/ tcp/ udp/ console kmsg log snd/ mqueue/ serial/ cu. video fb") {
+	for prefix := range strings.FieldsSeq("null zero full random urandom tty pts/ ptmx fd/ shm tcp/ udp/ console kmsg log snd/ mqueue/ serial/ cu. video fb") {
 		if strings.HasPrefix(name, prefix) {
 			return false
 		}

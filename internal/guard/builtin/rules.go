@@ -174,7 +174,7 @@ var rules = []Rule{
 		ID: "unchecked", Family: "code", Class: Irreversible, Default: Deny,
 		Why:             "the guard could not work out what it does",
 		Safer:           "split it into simpler commands, such as `ssh web1 uptime`",
-		Examples:        []string{`ssh web1 'if then'`},
+		Examples:        []string{"ssh web1 if then"},
 		Counterexamples: []string{`ssh web1 'if true; then uptime; fi'`},
 	},
 	{

@@ -22,6 +22,8 @@ const (
 	countOnly = "wc sha256sum sha1sum md5sum shasum cksum read mapfile ssh-add ssh-keygen docker gh gpg"
 )
 
+const maxLinks = 64 // matches of one glob that are tried as symlinks
+
 // homeOf returns the path below the home folder that p is in, anybody's.
 func (j *judge) homeOf(p string) (rel string, ok bool) {
 	for _, home := range []string{j.ctx.Home, j.root().home, "/root"} {
@@ -40,7 +42,7 @@ func (j *judge) homeOf(p string) (rel string, ok bool) {
 // isSecret reports whether an absolute path holds a secret, by its name.
 func (j *judge) isSecret(p string) bool {
 	name := path.Base(p)
-	if isSample(name) {
+	if strings.HasSuffix(name, ".pub") {
 		return false
 	}
 	if rel, ok := j.homeOf(p); ok {
@@ -57,8 +59,11 @@ func (j *judge) isSecret(p string) bool {
 		below(p, "/etc/ssh") && strings.HasSuffix(p, "_key") || below(p, "/proc") && name == "environ" && !below(p, "/proc/self") {
 		return true
 	}
+	if isSample(name) {
+		return false
+	}
 	for part := range strings.SplitSeq(strings.TrimPrefix(path.Dir(p), j.root().workspace), "/") {
-		if shell.Listed("testdata fixtures __fixtures__ node_modules site-packages", part) {
+		if shell.Listed("testdata fixtures __fixtures__ templates node_modules site-packages", part) {
 			return false
 		}
 	}
@@ -68,6 +73,11 @@ func (j *judge) isSecret(p string) bool {
 	case name == ".env", ext == ".env", strings.HasPrefix(name, ".env.") && !shell.Listed(".js .ts .md .test .ci", ext):
 		return true
 	case ext == ".pem":
+		if j.ctx.Files != nil && j.c.Place == shell.Here {
+			if data, err := j.ctx.Files.Read(p, 64<<10); err == nil {
+				return strings.Contains(string(data), "PRIVATE KEY-----")
+			}
+		}
 		return strings.Contains(stem, "key") && !strings.Contains(stem, "pub") || strings.Contains(stem, "priv")
 	case shell.Listed(".json .yml .yaml .toml", ext):
 		return shell.Listed("credentials secrets .secrets", stem) || strings.HasPrefix(stem, "client_secret") ||
@@ -86,8 +96,8 @@ func isSample(name string) bool {
 	return false
 }
 
-// secret judges the showing of a file's content, or with recursive a folder's.
-func (j *judge) secret(w shell.Word, recursive bool) {
+// secret judges the showing of a file's content, or a folder's.
+func (j *judge) secret(w shell.Word) {
 	if w.Value == "" || len(w.Value) > 4096 || len(j.c.Words) > 0 && j.loaded[&j.c.Words[0]] {
 		return
 	}
@@ -99,7 +109,11 @@ func (j *judge) secret(w shell.Word, recursive bool) {
 	paths := []string{named, real}
 	if w.Glob {
 		if here && j.ctx.Files != nil && w.Known() {
-			paths = append(paths, j.ctx.Glob(named)...)
+			matches := j.ctx.Glob(named)
+			paths = append(paths, matches...)
+			for _, p := range matches[:min(len(matches), maxLinks)] {
+				paths = append(paths, j.ctx.Resolve(p))
+			}
 		} else if dir, pattern := path.Split(named); !everything(pattern) {
 			for name := range strings.FieldsSeq(usualSecrets) {
 				if shell.MatchName(pattern, name) {
@@ -110,7 +124,7 @@ func (j *judge) secret(w shell.Word, recursive bool) {
 	}
 	for _, p := range paths {
 		// A folder named .env is a Python environment.
-		if j.isSecret(p) && (path.Base(p) != ".env" || !j.isFolder(p)) || recursive && j.c.Program != "" && p == j.root().home && shell.Listed(archivers, j.c.Program) {
+		if j.isSecret(p) && (path.Base(p) != ".env" || !j.isFolder(p)) || p == j.root().home && shell.Listed(archivers, j.c.Program) {
 			j.report("secret-read", p)
 			return
 		}
@@ -172,9 +186,10 @@ func (j *judge) reads() {
 		} else if name == "tar" && len(args) > 0 && strings.ContainsAny(args[0].Value, "xt") && !strings.HasPrefix(args[0].Value, "--") {
 			return
 		}
+		dir := o.Value("-C").Value
 		for i, w := range files {
-			if o.Has("-C") && !strings.HasPrefix(w.Value, "/") {
-				files[i] = w.With(o.Value("-C").Value + "/" + w.Value)
+			if name == "tar" && dir != "" && len(dir) < 4096 && !strings.HasPrefix(w.Value, "/") {
+				files[i] = w.With(dir + "/" + w.Value)
 			}
 		}
 	case shell.Listed(httpClients, name):
@@ -204,7 +219,7 @@ func (j *judge) reads() {
 		}
 	}
 	for _, w := range files {
-		j.secret(w, true)
+		j.secret(w)
 	}
 }
 

@@ -55,6 +55,7 @@ func (j *judge) http() {
 		j.write(w, replaces)
 	}
 	posts := strings.EqualFold(method, "POST") || o.Has("-d -F --data --data-binary --data-raw --data-urlencode --json --form --post-data")
+	mutates, mails := slices.ContainsFunc(o.Values("-d --data --data-raw --json"), deletingMutation), o.Has("--mail-rcpt")
 	for _, w := range o.Operands {
 		url, host := w.Value, hostOf(w.Value)
 		// .test is reserved for testing, and :3000/x is httpie's localhost.
@@ -64,9 +65,9 @@ func (j *judge) http() {
 		switch {
 		case strings.EqualFold(method, "DELETE"), posts && strings.Contains(url, "/_delete_by_query"):
 			j.report("http-delete", host)
-		case posts && strings.Contains(url, "graphql") && slices.ContainsFunc(o.Values("-d --data --data-raw --json"), deletingMutation):
+		case mutates && strings.Contains(url, "graphql"):
 			j.report("http-delete", host)
-		case strings.HasPrefix(url, "smtp") && o.Has("--mail-rcpt"),
+		case strings.HasPrefix(url, "smtp") && mails,
 			posts && (shell.Listed("api.sendgrid.com api.resend.com api.postmarkapp.com api.mailgun.net api.eu.mailgun.net api.brevo.com api.mailjet.com api.sparkpost.com", host) ||
 				strings.HasSuffix(url, "/messages/send") || strings.HasSuffix(url, "/sendMail")):
 			j.report("mail-send", host)

@@ -47,6 +47,8 @@ var verbRows = []verbRow{
 	{"orm-reset", "prisma", "migrate reset; db push --force-reset|--accept-data-loss"},
 	{"orm-reset", "rails rake", "~db:drop|db:drop:*|db:reset|db:reset:*|db:purge|db:purge:*|db:migrate:reset|db:schema:load|db:structure:load|db:truncate_all|db:seed:replant; db:migrate ~VERSION=0"},
 	{"orm-reset", "manage.py django-admin", "flush|reset_db|reset_schema; migrate * zero !--plan|--fake"},
+	{"database-wipe", "manage.py django-admin", "shell|shell_plus ~*.objects.all().delete()*"},
+	{"database-wipe", "rails", "runner|r ~*[A-Z]*.delete_all|*[A-Z]*.destroy_all !~*where*"},
 	{"orm-reset", "artisan sail", "~migrate:fresh|migrate:reset|migrate:refresh|db:wipe"},
 	{"orm-reset", "console symfony doctrine", "~doctrine:database:drop|d:d:d|doctrine:schema:drop|orm:schema-tool:drop --force|-f; ~doctrine:fixtures:load !--append"},
 	{"orm-reset", "alembic", "downgrade base !--sql"},

@@ -86,7 +86,11 @@ type analyser struct {
 	temps    int
 	scripts  int // on disk, read so far
 	launch   bool
-	err      error
+	// prunes is set for a script on disk, where comparing known words rules
+	// branches out: ./run.sh test does not publish. On the line itself every
+	// branch counts, since a wrong guess would hide a command.
+	prunes bool
+	err    error
 }
 
 func newAnalyser(ctx Context) *analyser {
@@ -179,15 +183,16 @@ func parse(text string, lang syntax.LangVariant) (file *syntax.File, err error) 
 	}()
 	r := &shallowReader{text: text}
 	file, err = syntax.NewParser(syntax.Variant(lang)).Parse(r, "")
-	if r.tooDeep {
+	// A long chain nests without recursion, and meets a limit of the parser's own.
+	if r.tooDeep || err != nil && strings.Contains(err.Error(), "nesting is deeper") {
 		return nil, ErrTooComplex
 	}
 	return file, err
 }
 
-// A shallowReader bounds the recursion of the parser, which has no limit of its
-// own, by giving it no more input once its stack is deep. Counting brackets
-// beforehand would take a second lexer to tell them from data in quotes.
+// A shallowReader bounds the recursion of the parser by giving it no more input
+// once its stack is deep. Counting brackets beforehand would take a second
+// lexer to tell them from data in quotes.
 type shallowReader struct {
 	text    string
 	started bool

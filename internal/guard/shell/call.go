@@ -13,7 +13,7 @@ func (a *analyser) call(c *syntax.CallExpr, st state, f frame) flow {
 	words := a.fields(c.Args, &st, f)
 	inner := st
 	for _, as := range c.Assigns {
-		inner = a.assign(as, inner, f)
+		inner = a.assign(as, len(words) > 0, inner, f)
 	}
 	if len(words) == 0 {
 		if len(c.Args) > 0 && len(f.redirects) > 0 {
@@ -35,7 +35,7 @@ func (a *analyser) call(c *syntax.CallExpr, st state, f frame) flow {
 			}
 			for _, as := range c.Assigns {
 				if as.Name != nil {
-					states[i] = states[i].set(as.Name.Value, a.lookup(as.Name.Value, st, f)...)
+					states[i] = a.restore(as.Name.Value, states[i], st, f)
 				}
 			}
 		}
@@ -48,7 +48,7 @@ func (a *analyser) call(c *syntax.CallExpr, st state, f frame) flow {
 	return flow{restore(fl.ok), restore(fl.failed)}
 }
 
-func (a *analyser) assign(as *syntax.Assign, st state, f frame) state {
+func (a *analyser) assign(as *syntax.Assign, export bool, st state, f frame) state {
 	if as.Index != nil {
 		a.embedded(as.Index, &st, f)
 	}
@@ -74,26 +74,32 @@ func (a *analyser) assign(as *syntax.Assign, st state, f frame) state {
 		}
 		a.spend(stepCost*len(values) + len(join(values, "").Value))
 	}
-	return st.set(as.Name.Value, values...)
+	return st.bind(binding{name: as.Name.Value, values: values, shared: export || a.shared(st, as.Name.Value)})
 }
 
 func (a *analyser) declare(c *syntax.DeclClause, st state, f frame) flow {
 	words := Literal(c.Variant.Value)
+	export := c.Variant.Value == "export"
 	for _, as := range c.Args {
+		if as.Name != nil && f.inCall && Listed("local declare typeset", c.Variant.Value) {
+			st = st.set(localsName, Word{Value: as.Name.Value})
+		}
 		switch {
 		case as.Name == nil:
 			for _, w := range a.fields([]*syntax.Word{as.Value}, &st, f) {
-				words = append(words, w)
+				words, export = append(words, w), export || strings.HasPrefix(w.Value, "-") && strings.Contains(w.Value, "x")
 				if name, value, ok := strings.Cut(w.Value, "="); ok && syntax.ValidName(name) {
-					st = st.set(name, w.With(value))
+					st = st.bind(binding{name: name, values: []Word{w.With(value)}, shared: export})
 				} else if !w.Known() {
 					st.open = true
 				}
 			}
 		case as.Naked:
-			words = append(words, Word{Value: as.Name.Value})
+			if words = append(words, Word{Value: as.Name.Value}); export {
+				st = st.share(as.Name.Value, a.lookup(as.Name.Value, st, f)...)
+			}
 		default:
-			st = a.assign(as, st, f)
+			st = a.assign(as, export, st, f)
 			value := join(a.bound(st, as.Name.Value), " ")
 			word := value.With(as.Name.Value + "=" + value.Value)
 			if value.source != "" {
@@ -176,7 +182,7 @@ func (a *analyser) function(fn *binding, args []Word, st state, f frame) flow {
 		a.active[fn.body] = true
 		defer delete(a.active, fn.body)
 	}
-	f.text, f.redirects = fn.text, nil
+	f.text, f.redirects, f.inCall = fn.text, nil, true
 	outer, inner := a.returned, st.set(argsName, args...)
 	a.returned = nil
 	states := a.all(a.stmt(fn.body, inner, f))
@@ -184,8 +190,13 @@ func (a *analyser) function(fn *binding, args []Word, st state, f frame) flow {
 	for i, after := range states {
 		if after.vars == inner.vars {
 			states[i].vars = st.vars
-		} else {
-			states[i] = after.set(argsName, a.bound(st, argsName)...)
+			continue
+		}
+		states[i] = after.set(argsName, a.bound(st, argsName)...)
+		for b := after.vars; b.len() > inner.vars.len() && a.spend(32); b = b.next {
+			if b.name == localsName {
+				states[i] = a.restore(b.values[0].Value, states[i], st, f)
+			}
 		}
 	}
 	return flow{states, states}
@@ -214,11 +225,15 @@ func (a *analyser) builtin(words []Word, st state, f frame) flow {
 		a.exited = a.union(a.exited, []state{st})
 		return flow{}
 	case "return":
-		own()
+		if own(); !f.inCall { // an error, after which the shell goes on
+			return either(st)
+		}
 		a.returned = a.union(a.returned, []state{st})
 		return flow{}
 	case "break", "continue":
-		own()
+		if own(); !f.inLoop {
+			return either(st)
+		}
 		a.left = a.union(a.left, []state{st})
 		return flow{}
 	case "eval":
@@ -234,6 +249,7 @@ func (a *analyser) builtin(words []Word, st state, f frame) flow {
 	case "source", ".":
 		c := own()
 		if len(args) > 0 {
+			f.inCall = true
 			a.script(c, args[0], args[1:], st, f)
 		}
 		st.open = true
@@ -295,6 +311,9 @@ func (a *analyser) setter(name string, args []Word, st state, f frame) state {
 			if strings.Contains(v, "e") || long == "errexit" {
 				st.errexit = v[0] == '-'
 			}
+			if strings.Contains(v, "a") || long == "allexport" {
+				st.export = v[0] == '-'
+			}
 			if strings.Contains(v, "u") || long == "nounset" {
 				st.nounset = v[0] == '-'
 			}
@@ -307,8 +326,9 @@ func (a *analyser) setter(name string, args []Word, st state, f frame) state {
 		return st.set(argsName, old[min(max(n, 0), len(old)):]...)
 	case "unset":
 		o := Leading(args, "")
+		functions := o.Has("-f")
 		for _, w := range o.Operands {
-			if o.Has("-f") {
+			if functions {
 				w.Value = funcPrefix + w.Value
 			}
 			st = st.set(w.Value)

@@ -140,7 +140,9 @@ func (c Command) Text() string {
 // Getenv returns a variable as the command would see it, or "".
 func (c Command) Getenv(name string, ctx Context) string {
 	for b := c.vars; b != nil; b = b.next {
-		if b.name == name {
+		if b.name == name && !b.shared {
+			return ""
+		} else if b.name == name {
 			return join(b.values, " ").Value
 		}
 	}
@@ -212,18 +214,27 @@ func (w *Word) absorb(part Word) {
 	}
 }
 
+const maxSources = 24
+
 // sources joins two lists of commands, keeping one command per program so that
-// a long pipeline costs no more than a short one.
+// a long pipeline costs no more than a short one. Past maxSources, a command
+// whose Program is [Unknown] stands for the rest.
 func sources(a, b []*Command) []*Command {
-	if len(a) == 0 {
+	if len(a) == 0 || len(a) == len(b) && &a[0] == &b[0] {
 		return b
 	}
 next:
 	for _, c := range b {
+		if len(a) > maxSources {
+			break
+		}
 		for _, have := range a {
 			if have.Program == c.Program {
 				continue next
 			}
+		}
+		if len(a) == maxSources {
+			c = &Command{Program: Unknown}
 		}
 		a = append(a[:len(a):len(a)], c)
 	}

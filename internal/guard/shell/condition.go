@@ -6,8 +6,7 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// certain reports whether a branch may be ruled out on the strength of w. The
-// agent's shell may differ from Context.Env, so the environment does not count.
+// certain reports whether a branch may be ruled out on the strength of w.
 func certain(w Word) bool { return w.Known() && !w.Unset && !w.Glob && w.source == "" }
 
 // plainPattern reports whether [Match] reads a pattern as the shell would.
@@ -33,7 +32,7 @@ func (a *analyser) filled(w Word, st state) flow {
 	case w.Value == "" && w.Unset:
 		name := strings.TrimSuffix(strings.Trim(w.source, "${}"), ":-")
 		return flow{ok: []state{st.set(name, placeholder(name))}, failed: []state{st}}
-	case certain(w):
+	case certain(w) && (a.prunes || w.Value == "" && !st.open):
 		return verdict(w.Value != "", st)
 	}
 	return either(st)
@@ -53,7 +52,7 @@ func (a *analyser) bracket(args []Word, st state) flow {
 		return a.filled(args[0], st)
 	case len(args) == 2:
 		return a.unary(args[0].Value, args[1], st)
-	case len(args) == 3 && certain(args[0]) && certain(args[2]):
+	case len(args) == 3 && a.prunes && certain(args[0]) && certain(args[2]):
 		if op := args[1].Value; op == "=" || op == "==" || op == "!=" {
 			return verdict((args[0].Value == args[2].Value) == (op != "!="), st)
 		}

@@ -37,7 +37,7 @@ func parseFind(args []Word) search {
 			continue
 		case test == "-delete":
 			s.deletes = true
-		case test == "-prune": // the tests so far chose what to skip
+		case test == "-prune" && Listed("-o -or ) -false", value): // the tests so far chose what to skip
 			s.names, s.narrowed = nil, false
 		case Listed("-exec -execdir -ok -okdir", test):
 			n := slices.IndexFunc(args[i:], func(w Word) bool { return w.Value == ";" || w.Value == "+" })

@@ -218,8 +218,9 @@ func (a *analyser) save(c *Command, st state, f frame) {
 		if files = o.Values(name); c.Program == "wget" {
 			named = len(files) == 0
 		}
+		named = named || o.Has("-O --remote-name")
 		for _, w := range o.Operands {
-			if (named || o.Has("-O --remote-name")) && strings.Contains(w.Value, "://") {
+			if named && strings.Contains(w.Value, "://") {
 				files = append(files, w.With(path.Base(w.Value)))
 			}
 		}

@@ -50,8 +50,16 @@ func (a *analyser) shellCommand(c *Command, st state, f frame) {
 func (a *analyser) code(c *Command, text Word, args []Word, st state, f frame) {
 	c.Code = &Stream{Text: text.Value, From: text.From}
 	if f.from = text.From; strings.Trim(text.Value, Unknown+" \n") != "" {
-		a.shell(text.Value, st.set(argsName, args...), f)
+		a.newShell(c, text.Value, st.set(argsName, args...), f)
 	}
+}
+
+// newShell follows text in the shell that c starts, or in c's own if it sources it.
+func (a *analyser) newShell(c *Command, text string, st state, f frame) {
+	if !Listed("source .", c.Program) {
+		st, f.inCall, f.inLoop = a.child(st), false, false
+	}
+	a.shell(text, st, f)
 }
 
 // script follows a file of shell commands. One on disk is kept apart in
@@ -77,9 +85,10 @@ func (a *analyser) script(c *Command, file Word, args []Word, st state, f frame)
 	}
 	a.scripts++
 	inner := newAnalyser(a.ctx)
+	inner.prunes = true
 	inner.depth, inner.scripts, inner.work = a.depth, a.scripts, MaxWork-MaxWork/16
 	f.stdout, f.maybe = nil, false
-	inner.shell(s.Text, st.set(argsName, args...), f)
+	inner.newShell(c, s.Text, st.set(argsName, args...), f)
 	if a.scripts = inner.scripts; inner.err == nil {
 		c.Script = values(inner.commands)
 	}

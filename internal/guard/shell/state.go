@@ -14,6 +14,7 @@ type state struct {
 	vars    *binding
 	errexit bool // set -e
 	nounset bool // set -u
+	export  bool // set -a
 	open    bool // code that was not seen may have set any variable
 }
 
@@ -23,6 +24,7 @@ type state struct {
 type binding struct {
 	name   string
 	values []Word // nil if unset
+	shared bool   // exported
 	body   *syntax.Stmt
 	text   string // the source that body points into
 	next   *binding
@@ -33,6 +35,7 @@ const (
 	argsName    = "@"
 	stackName   = " dirs"
 	trapsName   = " traps"
+	localsName  = " locals"
 	funcPrefix  = "() "
 	aliasPrefix = "alias "
 )
@@ -45,6 +48,42 @@ func (st state) bind(b binding) state {
 
 func (st state) set(name string, values ...Word) state {
 	return st.bind(binding{name: name, values: values})
+}
+
+// share sets a variable in the environment.
+func (st state) share(name string, values ...Word) state {
+	return st.bind(binding{name: name, values: values, shared: true})
+}
+
+// shared reports whether programs would see a new value of a variable.
+func (a *analyser) shared(st state, name string) bool {
+	if b := a.find(st, name); b != nil || st.export {
+		return st.export || b.shared
+	}
+	if a.ctx.Env != nil {
+		if _, set := a.ctx.Env(name); set {
+			return true
+		}
+	}
+	return name == "HOME" || name == "PATH"
+}
+
+// child returns the state that a new shell starts in. It lacks the variables
+// that were not exported, which is how d=x; sh -c 'rm -r $d/*' goes wrong.
+func (a *analyser) child(st state) state {
+	seen := map[string]bool{}
+	for b := st.vars; b != nil && a.spend(32); b = b.next {
+		if !seen[b.name] && !b.shared && b.values != nil && syntax.ValidName(b.name) && !Listed("BASH_SOURCE IFS OLDPWD", b.name) {
+			st = st.set(b.name)
+		}
+		seen[b.name] = true
+	}
+	return st
+}
+
+// restore gives a variable back what it had in an earlier state.
+func (a *analyser) restore(name string, st, earlier state, f frame) state {
+	return st.bind(binding{name: name, values: a.lookup(name, earlier, f), shared: a.shared(earlier, name)})
 }
 
 func (b *binding) len() int {
@@ -98,8 +137,12 @@ func (a *analyser) lookup(name string, st state, f frame) []Word {
 	}
 	if a.ctx.Env != nil {
 		if value, ok := a.ctx.Env(name); ok {
-			// Text shows the name instead, since the value may be a secret.
-			return []Word{{Value: value, source: "$" + name}}
+			for mark := range strings.FieldsSeq("KEY TOKEN SECRET PASS CRED AUTH URL URI DSN") {
+				if strings.Contains(name, mark) { // Text shows the name instead
+					return []Word{{Value: value, source: "$" + name}}
+				}
+			}
+			return Literal(value)
 		}
 	}
 	switch {
@@ -121,6 +164,8 @@ type frame struct {
 	place     Place
 	mounts    []Mount
 	maybe     bool
+	inLoop    bool
+	inCall    bool // of a function, or of a file that is sourced
 	tested    bool // a failure here does not end the shell under set -e
 }
 
@@ -207,12 +252,12 @@ func (a *analyser) merge(x, y state) state {
 				out = out.bind(*b)
 			}
 		case inX == nil || inY == nil:
-			out = out.set(b.name, Word{Value: Unknown, From: join(b.values, "").From})
+			out = out.share(b.name, Word{Value: Unknown, From: join(b.values, "").From})
 		default:
 			v, w := join(inX.values, " "), join(inY.values, " ")
 			if v.Value != w.Value {
 				v.absorb(w)
-				out = out.set(b.name, v.With(commonStart(v.Value, w.Value)))
+				out = out.share(b.name, v.With(commonStart(v.Value, w.Value)))
 			}
 		}
 	}

@@ -206,7 +206,7 @@ func (a *analyser) caseClause(c *syntax.CaseClause, st state, f frame) flow {
 		sure, possible := false, false
 		for _, p := range item.Patterns {
 			pattern := a.single(p, &st, f)
-			if !certain(subject) || !plainPattern(p, pattern) {
+			if !a.prunes || !certain(subject) || !plainPattern(p, pattern) {
 				possible = true
 			} else if Match(pattern.Value, subject.Value) {
 				sure = true
@@ -267,7 +267,7 @@ func condense(items []Word) []Word {
 // turn follows the body of a loop once.
 func (a *analyser) turn(body []*syntax.Stmt, states []state, f frame) []state {
 	outer := a.left
-	a.left = nil
+	a.left, f.inLoop = nil, true
 	states = a.all(a.list(body, states, f))
 	states, a.left = a.union(states, a.left), outer
 	return states

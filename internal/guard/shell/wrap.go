@@ -39,7 +39,7 @@ func (a *analyser) unwrap(c *Command, st state, f frame) {
 		}
 	case Listed(shells, name):
 		a.shellCommand(c, st, f)
-	case language(name) != "":
+	case language(name) != "", name == "bun" && Leading(args, "").Has("-e -p --eval --print"):
 		a.interpreter(c, st, f)
 	case name == "find":
 		a.findCommand(c, st, f)
@@ -186,7 +186,7 @@ func (a *analyser) prefixed(c *Command, st state, f frame) bool {
 		if !ok || !syntax.ValidName(name) {
 			break
 		}
-		st, words = st.set(name, words[0].With(value)), words[1:]
+		st, words = st.share(name, words[0].With(value)), words[1:]
 	}
 	if len(words) > 0 && Listed("npx pnpx bunx npm pnpm yarn bun uvx pipx", c.Program) {
 		words = slices.Concat([]Word{words[0].With(packageProgram(words[0].Value))}, words[1:])
