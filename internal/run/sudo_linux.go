@@ -106,7 +106,7 @@ func namedFolder(args []string) string {
 			dir = args[i]
 		case strings.HasPrefix(arg, "--workspace="):
 			dir = arg[len("--workspace="):]
-		case strings.HasPrefix(arg, "-C"):
+		case strings.HasPrefix(arg, "-C") && arg != "-C":
 			dir = strings.TrimPrefix(arg[len("-C"):], "=")
 		case strings.HasPrefix(arg, "-"):
 			takesValue := !strings.Contains(arg, "=") && !slices.Contains([]string{"--json", "--unattended"}, arg)
