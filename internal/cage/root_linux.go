@@ -27,8 +27,7 @@ func chooseUser(spec Spec) (user plan.User, err error) {
 	case uid == 0:
 		user, err = rootsUser(spec.Workspace, named)
 	case account.Became():
-		groups, _ := os.Getgroups() // without them, less can be lent
-		user = plan.SudoUser(uid, append([]int{gid}, groups...), cmp.Or(named.UID, uid), cmp.Or(named.GID, gid))
+		user, err = sudoUser(spec, cmp.Or(named.UID, uid), cmp.Or(named.GID, gid))
 	default:
 		user, err = plan.ChooseUser(uid, gid, "", "", plan.Info{})
 	}
@@ -55,6 +54,23 @@ func rootsUser(workspace string, named account.Account) (plan.User, error) {
 	}
 	owner := plan.Info{UID: cmp.Or(named.UID, int(st.Uid)), GID: cmp.Or(named.GID, int(st.Gid))}
 	return plan.ChooseUser(0, os.Getegid(), text("/proc/self/uid_map"), text("/proc/self/gid_map"), owner)
+}
+
+// sudoUser refuses where the command's files would not be the caller's, who then
+// could not undo them.
+func sudoUser(spec Spec, uid, gid int) (plan.User, error) {
+	groups, _ := os.Getgroups() // without them, less can be lent
+	user := plan.SudoUser(os.Geteuid(), append([]int{os.Getegid()}, groups...), uid, gid)
+	var st unix.Stat_t
+	switch {
+	case uid == user.Caller:
+	case spec.Tier != Full:
+		return user, fmt.Errorf("--user %s: the landlock tier cannot lend your files to another user; use --cage full, or leave --user out", shellQuote(spec.User))
+	case unix.Stat(spec.Workspace, &st) == nil && int(st.Uid) != user.Caller:
+		return user, fmt.Errorf("the workspace belongs to uid %d, so you could not undo what the command does there; take it over with: sudo chown -R %d:%d %s",
+			st.Uid, user.Caller, os.Getegid(), shellQuote(spec.Workspace))
+	}
+	return user, nil
 }
 
 // remap makes the id-mapped copies of the host's trees, which only root can do.

@@ -5,6 +5,7 @@ package asroot
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -33,10 +34,18 @@ func TestSudo(t *testing.T) {
 	w.succeeds(w.plain("checkpoint", "half"))
 	w.succeeds(w.plain("undo", "--last"))
 	w.has(run.tell("cat file; echo again > file"), "old\n")
-	w.succeeds(w.plain("approve", "--help"))
+	server, err := net.Listen("tcp", "127.0.0.1:0")
+	w.check(err)
+	defer func() { _ = server.Close() }()
+	port := fmt.Sprint(server.Addr().(*net.TCPAddr).Port)
+	connect := "bash -c ': < /dev/tcp/127.0.0.1/" + port + "'; echo status $?"
+	w.has(run.tell(connect), "status 1")
+	w.succeeds(w.plain("approve", "localhost:"+port), "live run")
+	w.has(run.tell(connect), "status 0")
 	run.finish()
 
 	w.succeeds(w.plain("log"), "half")
+	w.succeeds(w.plain("audit"), "localhost:"+port)
 	w.succeeds(w.sudo("undo", "--last"))
 	w.has(w.read(w.work+"/file"), "old\n")
 	w.succeeds(w.plain("redo"))
@@ -92,6 +101,11 @@ func TestSudoLendsNothingOfRoots(t *testing.T) {
 	w.exits(125, w.sudo("-C", w.home+"/link", "run", "touch", "new"), "lends the command only what belongs to you")
 	w.succeeds(w.sudo("run", asAgent, "--write", w.home+"/out", "touch", w.home+"/out/new"))
 	w.owns(alice, w.home+"/out/new")
+
+	// Nor can files be left to the command's account, where the user could not undo them.
+	w.check(os.Chown(w.home+"/out", agent, agent))
+	w.exits(125, w.sudo("-C", w.home+"/out", "run", asAgent, "true"), "you could not undo")
+	w.exits(125, w.sudo("run", asAgent, "--cage", "landlock", "true"), "use --cage full")
 
 	w.succeeds(w.asAlice(w.home, "sh", "-ec", "mv .local/state/belay saved; ln -s "+system+" .local/state/belay"))
 	w.exits(125, w.sudo("run", "true"))

@@ -151,7 +151,7 @@ func (p *planner) leaveRoot(requests []request) error {
 		case !u.Sudo:
 		case u.UID == u.Caller && r.info.UID == u.UID:
 			return
-		case required && !(mine && myGroup):
+		case required && (!mine || !myGroup):
 			refused = cmp.Or(refused, fmt.Errorf("%q belongs to %d:%d, and under sudo belay lends the command only what belongs to you and one of your groups; "+
 				"hand it over with chown, or let uid %d use it", r.path, r.info.UID, r.info.GID, u.UID))
 			return
