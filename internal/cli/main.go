@@ -46,6 +46,10 @@ type app struct {
 func Main(args []string) int {
 	run.BecomeInit()
 	delayCollection()
+	if isHook(args) {
+		// It runs before every tool call, so it does without the tree of commands.
+		return new(app).hook(args[1:])
+	}
 	a := &app{out: bufio.NewWriterSize(os.Stdout, 32<<10)}
 	if err := run.LeaveSudo(); err != nil {
 		a.explain(err)
@@ -68,6 +72,8 @@ func Main(args []string) int {
 	}
 	a.explain(err)
 	switch {
+	case cmd.Name() == "hook":
+		return statusBlock
 	case cmd.Name() == "run":
 		return run.StatusFailed
 	case errors.As(err, new(history.UsageError)), errors.As(err, new(*policy.Error)):
@@ -100,7 +106,7 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(
 		a.runCommand(), a.checkpointCommand(), a.logCommand(), a.diffCommand(), a.showCommand(),
 		a.undoCommand(), a.redoCommand(), a.restoreCommand(), a.trashCommand(),
-		a.checkCommand(), a.auditCommand(), a.approveCommand(), a.trustCommand(), a.gcCommand(), a.fsckCommand(),
+		a.checkCommand(), a.hookCommand(), a.auditCommand(), a.approveCommand(), a.trustCommand(), a.gcCommand(), a.fsckCommand(),
 	)
 	return root
 }

@@ -64,6 +64,7 @@ type supervisor struct {
 	audit   *audit.Recorder
 	limits  limits
 	steps   *steps
+	guard   *guarding
 
 	withheld []string
 	// onStart is called as the command starts, and closers when the run is over.
@@ -95,6 +96,7 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 		}
 	}()
 	s.audit = &audit.Recorder{Log: w.Audit(), Redact: w.Redactor().Redact}
+	s.openGuard()
 	if err := s.openNetwork(); err != nil {
 		return failed, err
 	}
@@ -139,6 +141,7 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	defer cmd.Saving()()
 	outcome.Ended, err = s.history.End(outcome.Status)
 	s.report(&outcome)
+	s.guard.ended(cmd.Label, outcome.Status)
 	if err != nil {
 		return failed, fmt.Errorf("the command ended with status %d, but what it changed is not saved yet: %w", outcome.Status, err)
 	}

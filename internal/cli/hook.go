@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-sh/belay/internal/agent"
+	"github.com/belay-sh/belay/internal/guard"
+	"github.com/belay-sh/belay/internal/run"
+)
+
+const (
+	// statusBlock is the one status on which agents do not run the tool.
+	statusBlock = 2
+	// hookPatience is below the shortest default timeout of an agent's, after which
+	// it would run the tool.
+	hookPatience = 50 * time.Second
+)
+
+// hookCommand is for the help, and for a hook with flags before it. Main takes a
+// shorter way to the usual one.
+func (a *app) hookCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "hook AGENT",
+		Short: "Judge and checkpoint an agent's tool call",
+		Long: `Be an agent's hook: read its event on stdin, and reply in its dialect.
+
+It prints nothing to allow, and exits 2 on every failure. It works outside a run
+too, without the cage. The agents: claude.`,
+		Example: "  belay hook claude <event.json",
+		RunE: func(_ *cobra.Command, args []string) error {
+			if a.dir != "" || a.json {
+				args = append(args, "-")
+			}
+			return exitStatus(a.hook(args))
+		},
+	}
+}
+
+func isHook(args []string) bool {
+	return len(args) > 0 && args[0] == "hook" && !slices.Contains(args, "--help") && !slices.Contains(args, "-h")
+}
+
+// A hooking is one event on its way to a reply.
+type hooking struct {
+	*app
+	// mu is held from when the outcome is settled.
+	mu    sync.Mutex
+	event []byte
+}
+
+// hook returns the exit status. It fails closed, whatever goes wrong.
+func (a *app) hook(args []string) (status int) {
+	h := &hooking{app: a}
+	deadline := time.AfterFunc(hookPatience, func() {
+		os.Exit(h.finish(nil, errors.New("there was no verdict in time; try again, and if this is a large workspace run `belay checkpoint` first")))
+	})
+	defer func() {
+		if r := recover(); r != nil {
+			status = h.finish(nil, fmt.Errorf("internal error: %v", r))
+		}
+	}()
+	return h.finish(h.answer(args, func() { deadline.Reset(guard.JobTimeout + hookPatience) }))
+}
+
+func (h *hooking) answer(args []string, scriptsStart func()) ([]byte, error) {
+	if slices.Equal(args, []string{run.NotifyFlag}) {
+		return nil, run.Deliver(os.Stdin)
+	}
+	const usage = "usage: belay hook AGENT, with the agent's event on stdin"
+	if isTerminal(os.Stdin) {
+		return nil, errors.New(usage)
+	}
+	event := bytes.NewBuffer(make([]byte, 0, 8<<10))
+	if _, err := event.ReadFrom(io.LimitReader(os.Stdin, agent.MaxEvent+1)); err != nil {
+		return nil, fmt.Errorf("read the event: %w", err)
+	}
+	h.mu.Lock()
+	h.event = event.Bytes()
+	h.mu.Unlock()
+	if len(args) != 1 {
+		return nil, errors.New(usage)
+	}
+	d, err := agent.Named(args[0])
+	if err == nil {
+		err = run.LeaveSudo()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return run.Hook(d, event.Bytes(), scriptsStart)
+}
+
+// finish prints the outcome. Only the first call returns.
+func (h *hooking) finish(reply []byte, err error) int {
+	h.mu.Lock()
+	if err == nil && len(reply) > 0 {
+		_, err = os.Stdout.Write(reply)
+	}
+	if err == nil {
+		return statusDone
+	}
+	// At the end of a turn, to block is to make the agent go on. Once is enough
+	// for it to hear of the failure.
+	for _, d := range agent.Dialects() {
+		if e, _ := d.Parse(h.event); e.Continued {
+			_, _ = os.Stdout.Write(d.Format(e, agent.Reply{Notice: "belay: the hook failed, so the turn ends unchecked: " + harmless(err.Error())}))
+			h.explain(err)
+			return statusDone
+		}
+	}
+	h.explain(err)
+	return statusBlock
+}
