@@ -3,7 +3,7 @@
 //	go run ./bench -tree /path/to/linux-source-6.1
 //
 // It works on copies, in a scratch folder with a scratch home. It needs git,
-// bwrap, cp and grep.
+// bwrap, socat, cp and grep.
 package main
 
 import (
@@ -26,6 +26,9 @@ type suite struct {
 func suites() []suite {
 	return []suite{
 		{"start", (*bench).start},
+		{"build", (*bench).build},
+		{"proxy", (*bench).proxy},
+		{"launches", (*bench).launches},
 		{"first", (*bench).first},
 		{"scan", (*bench).scan},
 		{"live", (*bench).live},
@@ -37,6 +40,10 @@ func suites() []suite {
 
 func main() {
 	log.SetFlags(0)
+	if len(os.Args) == 4 && os.Args[1] == "client" {
+		client(os.Args[2], os.Args[3])
+		return
+	}
 	if err := run(); err != nil {
 		log.Fatal("bench: ", err)
 	}
@@ -48,7 +55,7 @@ func run() (err error) {
 	for _, s := range suites() {
 		names = append(names, s.name)
 	}
-	flag.StringVar(&b.source, "tree", "", "the large tree to copy; every suite but start and scale needs it")
+	flag.StringVar(&b.source, "tree", "", "the large tree to copy; the suites first, scan, live, wipe and steps need it")
 	flag.StringVar(&b.belay, "belay", "", "the binary to measure (default: build this checkout)")
 	parent := flag.String("dir", "/var/tmp", "where to work; it needs 10 GB on a real disk")
 	only := flag.String("only", strings.Join(names, ","), "the suites to run")
@@ -57,7 +64,7 @@ func run() (err error) {
 	for _, name := range chosen {
 		if !slices.Contains(names, name) {
 			return fmt.Errorf("there is no suite %q; choose from %s", name, strings.Join(names, ", "))
-		} else if b.source == "" && name != "start" && name != "scale" {
+		} else if b.source == "" && slices.Contains([]string{"first", "scan", "live", "wipe", "steps"}, name) {
 			return fmt.Errorf("the suite %s needs a large tree; name one with -tree", name)
 		}
 	}

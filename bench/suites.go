@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -26,13 +27,22 @@ func (b *bench) start() {
 	generate(dir, 100)
 	b.exec(dir, "git", "init", "-q")
 	b.exec(dir, "git", "add", ".")
-	b.exec(dir, b.belay, "run", "--", "true")
-	ours, theirs := alternate(300, func() time.Duration { return b.timeBelay(dir, "run", "--", "true") }, func() time.Duration {
-		return timed(func() {
-			b.exec(dir, "bwrap", "--unshare-all", "--ro-bind", "/", "/", "--bind", dir, dir, "--dev", "/dev", "--proc", "/proc", "true")
+	// A home that has been lived in has stores to hide and caches to lend.
+	for name := range strings.FieldsSeq(".ssh/id .aws/credentials .gnupg/k .config/gh/hosts.yml .npmrc .gitconfig .bashrc .bash_history " +
+		".cache/go-build/a .cache/pip/a .npm/_cacache/a .cargo/registry/a go/pkg/mod/a .local/share/a") {
+		check(os.MkdirAll(filepath.Dir(b.path("home/"+name)), 0o700))
+		check(os.WriteFile(b.path("home/"+name), nil, 0o600))
+	}
+	for _, tier := range []string{"full", "landlock"} {
+		run := []string{"run", "--cage", tier, "--allow-host", "@npm", "--", "true"}
+		b.exec(dir, b.belay, run...)
+		ours, theirs := alternate(300, func() time.Duration { return b.timeBelay(dir, run...) }, func() time.Duration {
+			return timed(func() {
+				b.exec(dir, "bwrap", "--unshare-all", "--ro-bind", "/", "/", "--bind", dir, dir, "--dev", "/dev", "--proc", "/proc", "true")
+			})
 		})
-	})
-	within("`belay run -- true`, 100-file repository", ours, "bubblewrap", theirs, 3)
+		within("`belay run -- true`, 100-file repository, `"+tier+"` tier", ours, "bubblewrap", theirs, 3)
+	}
 }
 
 func (b *bench) first() {
