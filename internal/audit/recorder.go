@@ -67,7 +67,7 @@ func (r *Recorder) Add(rec Record) {
 }
 
 func (r *Recorder) remember(rec Record) {
-	same := Record{Kind: rec.Kind, Subject: cmp.Or(rec.Grant, rec.Subject)}
+	same := Record{Kind: rec.Kind, Verdict: rec.Verdict, Subject: cmp.Or(rec.Grant, rec.Subject)}
 	i, ok := r.index[same]
 	if !ok && len(r.refused) == maxRefused {
 		return
@@ -76,6 +76,7 @@ func (r *Recorder) remember(rec Record) {
 		rec.Time = time.Now()
 		r.refused = append(r.refused, rec)
 	}
+	r.refused[i].Key = rec.Key // a file's is that of its newest content
 	r.refused[i].Count++
 }
 

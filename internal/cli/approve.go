@@ -13,10 +13,12 @@ import (
 
 	"github.com/belay-sh/belay/internal/audit"
 	"github.com/belay-sh/belay/internal/egress/hosts"
+	"github.com/belay-sh/belay/internal/history"
 	"github.com/belay-sh/belay/internal/run"
+	"github.com/belay-sh/belay/internal/tree"
 )
 
-type approveOptions struct{ always, granted, revoke, dryRun bool }
+type approveOptions struct{ always, granted, revoke, force, dryRun bool }
 
 func (a *app) approveCommand() *cobra.Command {
 	var o approveOptions
@@ -52,15 +54,35 @@ run in this workspace. An action passes once. A held file is put in place.`,
 	cmd.Flags().BoolVar(&o.always, "always", false, "open the host for good, in this workspace")
 	cmd.Flags().BoolVar(&o.granted, "granted", false, "list the approvals that stand")
 	cmd.Flags().BoolVar(&o.revoke, "revoke", false, "withdraw an approval, for runs that start later")
+	cmd.Flags().BoolVar(&o.force, "force", false, "put a held file in place although it has changed since")
 	dryRunFlag(cmd, &o.dryRun)
 	return cmd
 }
 
-// pending returns all that waits for the user. A host's subject is its rule.
-func (a *app) pending(w *run.Workspace) ([]audit.Record, error) {
-	list, err := w.Audit().Pending()
-	for i, r := range list {
-		list[i].Subject = cmp.Or(r.Grant, r.Subject)
+// A waiting thing can be approved. A host's subject is its rule.
+type waiting struct {
+	audit.Record
+	file history.HeldFile
+}
+
+func (a *app) pending(w *run.Workspace) (list []waiting, err error) {
+	records, err := w.Audit().Pending()
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range records {
+		r.Subject = cmp.Or(r.Grant, r.Subject)
+		list = append(list, waiting{Record: r})
+	}
+	if err = a.read(w, false, func(r *reading) error {
+		for _, f := range r.log.Held() {
+			if f.Problem == "" {
+				list = append(list, waiting{run.HeldRecord(f), f})
+			}
+		}
+		return nil
+	}); errors.Is(err, history.ErrEmpty) {
+		err = nil
 	}
 	return list, err
 }
@@ -73,12 +95,17 @@ func (a *app) listPending(w *run.Workspace) error {
 	list, err := a.pending(w)
 	for _, r := range list {
 		if a.json {
-			err = errors.Join(err, writeJSON(a.out, toJSONRecord(r)))
+			err = errors.Join(err, writeJSON(a.out, struct {
+				jsonRecord
+				Step int `json:"step"`
+			}{toJSONRecord(r.Record), r.file.Step}))
 			continue
 		}
 		line := fmt.Sprintf("%s  %s  %-4s %-6s  %s", audit.ID(r.Key), r.Time.Local().Format(time.DateTime), cmp.Or(r.Run, "-"), kindWord(r.Kind), r.Subject)
-		r.Key = ""
-		a.printf("%s\n", harmless(line+remarks(r)))
+		if r.Key = ""; r.Kind == audit.File && !strings.HasPrefix(r.file.Path, tree.SharedGit) {
+			r.Reason += fmt.Sprintf("; `%s show %d:%s` prints it", a.belay(), r.file.Step, shellWord(r.Subject))
+		}
+		a.printf("%s\n", harmless(line+remarks(r.Record)))
 	}
 	if err == nil && len(list) == 0 && !a.json {
 		a.say("nothing waits for approval")
@@ -92,23 +119,26 @@ func (a *app) approve(w *run.Workspace, arg string, o approveOptions) error {
 		return err
 	}
 	path, _ := treePath(w, arg)
-	list = slices.DeleteFunc(list, func(r audit.Record) bool {
-		return !namesKey(arg, r.Key) && (r.Kind != audit.File || r.Subject != path)
-	})
-	var chosen audit.Record
+	list = slices.DeleteFunc(list, func(r waiting) bool { return !namesKey(arg, r.Key) && (r.Kind != audit.File || r.file.Path != path) })
+	var chosen waiting
 	switch {
 	case len(list) > 1:
 		return usagef("%s stands for several things; name one by its longer id:\n%s", quote(arg),
-			strings.Join(each(list, func(r audit.Record) string { return r.Key[:24] + "  " + brief(r) }), "\n"))
+			strings.Join(each(list, func(r waiting) string { return r.Key[:24] + "  " + brief(r.Record) }), "\n"))
 	case len(list) == 1:
 		chosen = list[0]
 	default:
-		if chosen, err = a.namedHost(arg); err != nil {
+		if chosen.Record, err = a.namedHost(arg); err != nil {
 			return err
 		}
 	}
-	if o.always && chosen.Kind != audit.Network {
-		return usagef("--always is for hosts; to allow an action for good, set its rule in the policy file")
+	switch {
+	case o.always && chosen.Kind != audit.Network:
+		return usagef("--always is for hosts; in the policy file, [rules] allows an action for good and write a file")
+	case chosen.Kind == audit.File:
+		return a.carryOut(w, run.Request{
+			Op: run.Release, Name: chosen.file.Path, Options: history.Options{Hash: chosen.file.Hash, Force: o.force, DryRun: o.dryRun},
+		})
 	}
 	approval := audit.Approval{Time: time.Now(), Kind: chosen.Kind, Subject: chosen.Subject, Key: chosen.Key, Always: o.always}
 	live := 0

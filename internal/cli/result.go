@@ -104,6 +104,8 @@ func deed(req run.Request, r *history.Result) string {
 		text = "took back step " + strconv.Itoa(r.Step.Reverts[0])
 	case run.Restore:
 		text = "restored checkpoint " + req.Point.String()
+	case run.Release:
+		text = "approved" + strings.TrimPrefix(r.Step.Label, "approve")
 	default:
 		text = "restored from the trash"
 	}
@@ -124,7 +126,11 @@ func (a *app) showResult(req run.Request, r *history.Result) error {
 			lines = append(lines, quote(n.Path)+" ("+harmless(n.Reason)+")")
 		}
 		a.say("cannot %s, so nothing was changed; later work conflicts in:\n%s", label, strings.Join(lines, "\n"))
-		a.say("--keep leaves these paths and does the rest; --force takes the old side, after saving yours")
+		if req.Op == run.Release {
+			a.say("--force takes the held content, after saving yours")
+		} else {
+			a.say("--keep leaves these paths and does the rest; --force takes the old side, after saving yours")
+		}
 		return nil
 	}
 	if opts.Force {
@@ -141,7 +147,7 @@ func (a *app) showResult(req run.Request, r *history.Result) error {
 	a.listNotes("kept", r.Kept)
 	a.listNotes("failed", r.Failed)
 	reverse := "redo"
-	if req.Op == run.Redo {
+	if req.Op == run.Redo || req.Op == run.Release {
 		reverse = "undo " + strconv.Itoa(r.Step.ID)
 	}
 	switch {

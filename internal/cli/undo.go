@@ -123,6 +123,10 @@ func (a *app) change(req run.Request, paths []string) error {
 	if req.Options.Paths, err = treePaths(w, paths); err != nil {
 		return err
 	}
+	return a.carryOut(w, req)
+}
+
+func (a *app) carryOut(w *run.Workspace, req run.Request) error {
 	done := a.working("restoring")
 	reply, err := w.Do(req)
 	done()

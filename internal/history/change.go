@@ -18,6 +18,8 @@ type Options struct {
 	// neither, nothing is changed.
 	Keep, Force bool
 	DryRun      bool
+	// Hash, if set, is the only held content that Release may put in place.
+	Hash string
 }
 
 // An Edit is one path that was changed.

@@ -138,7 +138,7 @@ func (l *Log) withheldList() []string { return slices.Sorted(maps.Keys(l.withhel
 func (h *History) Release(path string, opts Options) (Result, error) {
 	opts.Paths, opts.Keep = nil, false
 	return h.change(opts, func(*draft) (aim, error) {
-		pending := slices.DeleteFunc(h.log.Held(), func(f HeldFile) bool { return f.Path != path })
+		pending := slices.DeleteFunc(h.log.Held(), func(f HeldFile) bool { return f.Path != path || opts.Hash != "" && f.Hash != opts.Hash })
 		if len(pending) == 0 {
 			return aim{}, fmt.Errorf("nothing is held for %q; `belay approve` lists what is", h.shown(path))
 		}

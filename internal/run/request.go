@@ -19,6 +19,7 @@ const (
 	Redo
 	Restore
 	Untrash
+	Release // of the held file at the path Name
 )
 
 // A Request is an Op with the arguments that it takes.
@@ -45,6 +46,9 @@ func (w *Workspace) Do(req Request) (Reply, error) {
 		record := audit.Record{
 			Run: r.Step.Run.String(), Kind: audit.Undo, Verdict: audit.Allow,
 			Subject: r.Step.Label, Reason: fmt.Sprintf("step %d", r.Step.ID),
+		}
+		if req.Op == Release {
+			record.Kind = audit.Approve
 		}
 		if _, err := w.Audit().Append(record); err != nil && w.Notify != nil {
 			w.Notify(err.Error())
@@ -97,6 +101,8 @@ func perform(h *history.History, req Request) (Reply, error) {
 		result, err = h.Restore(req.Point, req.Options)
 	case Untrash:
 		result, err = h.Untrash(req.Options)
+	case Release:
+		result, err = h.Release(req.Name, req.Options)
 	default:
 		err = fmt.Errorf("the run's supervisor does not know operation %d; let the run end, and try again", req.Op)
 	}

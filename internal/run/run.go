@@ -63,6 +63,7 @@ type supervisor struct {
 	egress  *egress.Gate
 	audit   *audit.Recorder
 	limits  limits
+	keeper  keeper
 	steps   *steps
 	guard   *guarding
 
@@ -136,7 +137,13 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 		return failed, err
 	}
 
-	outcome, runErr := s.supervise(control)
+	outcome, runErr := failed, error(nil)
+	if stop, err := s.seal(); err != nil {
+		runErr = err
+	} else {
+		outcome, runErr = s.supervise(control)
+		stop()
+	}
 	closeControl()
 	defer cmd.Saving()()
 	outcome.Ended, err = s.history.End(outcome.Status)
@@ -174,6 +181,7 @@ func (s *supervisor) openHistory() error {
 		return err
 	}
 	config.Notify = s.notify
+	config.Holding = func(f history.HeldFile) { s.audit.Add(HeldRecord(f)) }
 	config.Waiting = func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()

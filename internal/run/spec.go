@@ -18,7 +18,7 @@ func (s *supervisor) spec(cmd Command) (cage.Spec, error) {
 	spec := cage.Spec{
 		Workspace: s.Path, Dir: cmd.Dir, Home: s.Env.Home, Private: []string{s.Env.StateDir, s.Env.ConfigDir},
 		Read: p.Read, Write: p.Write, Hide: p.Hide, Sockets: p.Sockets,
-		User: p.User, Network: network{s.egress}, Args: cmd.Args, Suspend: s.suspend,
+		User: p.User, Network: network{s.egress}, Args: cmd.Args, Suspend: s.suspend, Rewrite: s.rewriteConfig,
 	}
 	spec.Guard = cage.Guard{Programs: shells(), Judge: s.judgeLaunch}
 	if p.Cage == policy.CageLandlock {

@@ -44,13 +44,16 @@ func WithHistory(env policy.Env, path string) string {
 }
 
 func (w *Workspace) config() (history.Config, error) {
-	p := &w.Policy
+	p, shared := &w.Policy, sharedGit(w.Path)
 	config := history.Config{
-		State: w.Env.StateDir, Workspace: w.Path, SharedGit: sharedGit(w.Path),
+		State: w.Env.StateDir, Workspace: w.Path, SharedGit: shared,
 		Rules:     tree.Rules{Limits: tree.Limits{MaxFileSize: p.MaxFileSize, MaxRebuildableSize: p.MaxRebuildableSize}},
 		Retention: history.Retention{Keep: p.Keep, KeepRebuildable: p.KeepRebuildable, MaxSize: p.MaxStoreSize},
 		Pause:     func(live []history.RunID) (func(), error) { return pauseAll(live, w.pauseOther) },
-		Notify:    w.Notify, Waiting: w.Waiting, Progress: w.Progress,
+		Protect:   true, Unprotected: w.grantedByName(shared), AlsoProtected: p.Protect,
+		// A run that was killed has its files held by whoever comes next.
+		Holding: func(f history.HeldFile) { _, _ = w.Audit().Append(HeldRecord(f)) },
+		Notify:  w.Notify, Waiting: w.Waiting, Progress: w.Progress,
 	}
 	var err error
 	if p.ProjectFile != "" {
