@@ -39,10 +39,10 @@ func (s *supervisor) spec(cmd Command) (cage.Spec, error) {
 }
 
 // othersInSharedGit lists what a linked worktree has no business writing in the
-// git folder that it shares: what git executes, and other worktrees' state.
+// git folder that it shares: other worktrees' state. Hooks and config are sealed.
 func othersInSharedGit(shared, workspace string) (paths []string) {
 	own := pointer(filepath.Join(workspace, ".git"), "gitdir: ")
-	names := []string{"hooks", "config", "config.worktree", "modules", "HEAD", "index"}
+	names := []string{"config.worktree", "modules", "HEAD", "index"}
 	worktrees, _ := os.ReadDir(filepath.Join(shared, "worktrees"))
 	for _, e := range worktrees {
 		names = append(names, filepath.Join("worktrees", e.Name()))
