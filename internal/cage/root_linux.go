@@ -91,6 +91,9 @@ func mappedTrees(remaps []plan.Remap, user plan.User) (paths []string, trees []i
 		}
 	}()
 	one := func(m plan.Remap) (int, error) {
+		if !user.Maps(m.UID, m.GID) {
+			return -1, unix.EPERM // under sudo, the namespace would hand those ids to the caller
+		}
 		owner := [2]int{m.UID, m.GID}
 		if owner == [2]int{user.UID, user.GID} {
 			return mappedTree(m.Path, -1)

@@ -106,3 +106,21 @@ func TestCgroupsAreOutOfReachAndRemoved(t *testing.T) {
 	w.exits(125, w.root("run", "--procs", "50", "--write", "/sys/fs", "touch", "ran"), "could lift its own limits")
 	w.lacks(w.work + "/ran")
 }
+
+func TestLandlockTier(t *testing.T) {
+	w := newWorld(t)
+	w.needsCgroups()
+	run := w.start(w.sudo("run", "--cage", "landlock", "--memory", "32M", "--procs", "50", "sh"))
+	run.runsAs(alice, alice)
+	pids := w.cgroup(run.shell(), "pids")
+	w.has(run.tell("echo max > "+pids+"/pids.max"), "Permission denied")
+	w.has(w.read(pids+"/pids.max"), "50\n")
+	run.tell("touch new; " + hungry)
+	w.has(run.finish(), "--memory 32M was reached")
+	w.lacks(pids)
+	w.succeeds(w.plain("undo"), "new")
+
+	// The rlimit would count the user's other programs here.
+	w.exits(125, w.plain("run", "--cage", "landlock", "--procs", "50", "touch", "ran"), "--procs cannot be enforced")
+	w.lacks(w.work + "/ran")
+}

@@ -131,6 +131,9 @@ func identity(ids []IDRange) []IDRange {
 	return ids
 }
 
+// Maps reports whether the cage's user namespace has both ids.
+func (u User) Maps(uid, gid int) bool { return covers(u.UIDs, uid) && covers(u.GIDs, gid) }
+
 // May reports whether the mode of a file gives the user all of the rwx bits in want.
 func (u User) May(info Info, want fs.FileMode) bool {
 	switch {
