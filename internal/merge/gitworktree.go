@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/belay-sh/belay/internal/gitfile"
 	"github.com/belay-sh/belay/internal/tree"
 )
 
@@ -62,7 +63,13 @@ func (r *repo) readWorktree(w *worktree) error {
 		}
 	}
 	if w.dir == "." {
-		w.foreign = path.Base(r.path) == tree.SharedGit
+		if w.foreign = path.Base(r.path) == tree.SharedGit; w.foreign {
+			// Unless the repository is bare, or the workspace a submodule whose own it is.
+			config, _ := r.at(r.sides, "config")
+			text, _ := r.Trees.ReadFile(config.present)
+			main, bare := gitfile.WorkTree(r.location(), text)
+			w.foreign = main != r.Workspace && !bare
+		}
 		return nil
 	}
 	if !path.IsAbs(location) {

@@ -38,25 +38,6 @@ func (s *supervisor) spec(cmd Command) (cage.Spec, error) {
 	return spec, err
 }
 
-// othersInSharedGit lists what a linked worktree has no business writing in the
-// git folder that it shares: other worktrees' state. Hooks and config are sealed.
-func othersInSharedGit(shared, workspace string) (paths []string) {
-	own := pointer(filepath.Join(workspace, ".git"), "gitdir: ")
-	names := []string{"config.worktree", "modules", "HEAD", "index"}
-	worktrees, _ := os.ReadDir(filepath.Join(shared, "worktrees"))
-	for _, e := range worktrees {
-		names = append(names, filepath.Join("worktrees", e.Name()))
-	}
-	for _, name := range names {
-		path := filepath.Join(shared, name)
-		// A grant follows symlinks, and an earlier run could have made this one.
-		if info, err := os.Lstat(path); err == nil && path != own && (info.IsDir() || info.Mode().IsRegular()) {
-			paths = append(paths, path)
-		}
-	}
-	return paths
-}
-
 // withPWD corrects PWD if the command starts in another folder than belay did.
 func withPWD(env []string, dir string) []string {
 	i := slices.IndexFunc(env, func(v string) bool { return strings.HasPrefix(v, "PWD=") })

@@ -4,11 +4,8 @@ package run
 
 import (
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
-	"strings"
-	"syscall"
 
 	"github.com/belay-sh/belay/internal/history"
 	"github.com/belay-sh/belay/internal/ignore"
@@ -109,41 +106,3 @@ type MissingError struct {
 }
 
 func (e *MissingError) Error() string { return "the workspace does not exist" }
-
-// sharedGit returns the git folder that a linked worktree shares with its
-// repository, or "". The worktree's .git file may have been written by an
-// agent, so it counts only if the repository points back to it.
-func sharedGit(workspace string) string {
-	dotGit := filepath.Join(workspace, ".git")
-	own := pointer(dotGit, "gitdir: ")
-	if own == "" || filepath.Base(filepath.Dir(own)) != "worktrees" || pointer(filepath.Join(own, "gitdir"), "") != dotGit {
-		return ""
-	}
-	shared := filepath.Dir(filepath.Dir(own))
-	if pointer(filepath.Join(own, "commondir"), "") != shared || tree.Within(shared, workspace) || tree.Within(workspace, shared) {
-		return ""
-	}
-	return shared
-}
-
-// pointer returns the real path that a one-line file of git's names, or "".
-func pointer(file, prefix string) string {
-	f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = f.Close() }()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return ""
-	}
-	data, _ := io.ReadAll(io.LimitReader(f, 8192))
-	path, ok := strings.CutPrefix(strings.TrimRight(string(data), "\r\n"), prefix)
-	if !ok || path == "" {
-		return ""
-	}
-	if !filepath.IsAbs(path) {
-		path = filepath.Dir(file) + "/" + path
-	}
-	path, _ = filepath.EvalSymlinks(path)
-	return path
-}
