@@ -22,14 +22,15 @@ func (a *app) summarise(w *run.Workspace, outcome run.Outcome) {
 			jsonCounts
 			Overlaps bool `json:"overlaps"`
 			jsonReport
-			NoUndo   []jsonPath   `json:"no_undo"`
-			Cage     string       `json:"cage"`
-			Refused  []jsonRecord `json:"refused"`
-			Withheld []string     `json:"withheld"`
-			Limits   []string     `json:"limits"`
+			NoUndo     []jsonPath   `json:"no_undo"`
+			Cage       string       `json:"cage"`
+			Unenforced []string     `json:"unenforced"`
+			Refused    []jsonRecord `json:"refused"`
+			Withheld   []string     `json:"withheld"`
+			Limits     []string     `json:"limits"`
 		}{
 			outcome.Run.String(), outcome.Status, jsonCounts(outcome.Counts), outcome.Overlaps, toJSONReport(outcome.Report), each(beyond, toJSONPath),
-			w.Policy.Cage, each(outcome.Refused, toJSONRecord), append([]string{}, outcome.Withheld...), append([]string{}, outcome.Limits...),
+			w.Policy.Cage, append([]string{}, outcome.Gaps...), each(outcome.Refused, toJSONRecord), append([]string{}, outcome.Withheld...), append([]string{}, outcome.Limits...),
 		})
 		return
 	}
@@ -38,6 +39,9 @@ func (a *app) summarise(w *run.Workspace, outcome run.Outcome) {
 		a.sayLargest(tree.Largest(w.Path, 5))
 	}
 	a.sayList("writable with no undo", each(beyond, quote))
+	if len(outcome.Gaps) > 0 {
+		a.say("in the %s tier: %s", w.Policy.Cage, strings.Join(outcome.Gaps, "; "))
+	}
 	a.sayWithheld(outcome.Withheld)
 	a.sayRefused(outcome.Refused)
 	for _, text := range outcome.Limits {

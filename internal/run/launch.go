@@ -8,7 +8,11 @@ import (
 
 // judgeLaunch is the one path at exec: judge, then checkpoint.
 func (s *supervisor) judgeLaunch(l cage.Launch) error {
-	err := errors.New("the run is ending")
-	s.serve(func() { err = s.beforeLaunch(l, false) })
+	destructive, err := s.guard.judgeLaunch(l)
+	if err != nil {
+		return err
+	}
+	err = errors.New("the run is ending")
+	s.serve(func() { err = s.beforeLaunch(l, destructive) })
 	return err
 }

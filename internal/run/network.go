@@ -34,9 +34,11 @@ func (n network) Route(dst netip.AddrPort) cage.Route {
 func (s *supervisor) openNetwork() (err error) {
 	p := &s.Policy
 	proxy, noProxy := egress.ProxyFromEnv(os.Environ())
-	s.egress, err = egress.New(egress.Config{
-		Allow: p.AllowHosts, Resolver: p.Resolver, Proxy: cmp.Or(p.Proxy, proxy), NoProxy: noProxy, Decided: s.decided,
-	})
+	config := egress.Config{Allow: p.AllowHosts, Resolver: p.Resolver, Proxy: cmp.Or(p.Proxy, proxy), NoProxy: noProxy, Decided: s.decided}
+	if s.egress, err = egress.New(config); err != nil && len(p.AllowHosts) == 0 {
+		s.badProxy, config.Proxy = err, ""
+		s.egress, err = egress.New(config)
+	}
 	if err != nil {
 		return err
 	}
@@ -82,7 +84,9 @@ func (s *supervisor) decided(d egress.Decision) {
 	} else if d.Grant != "" {
 		r.Key = audit.KeyOf(audit.Network, d.Grant)
 	}
-	s.audit.Add(r)
+	if s.audit.Add(r); r.Key != "" {
+		s.guard.announce(r)
+	}
 }
 
 // allowApproved opens the hosts that the user has approved. With use, those that
@@ -90,7 +94,11 @@ func (s *supervisor) decided(d egress.Decision) {
 func (s *supervisor) allowApproved(use bool) {
 	for _, a := range s.audit.Log.Approvals() {
 		if a.Kind == audit.Network && (!use || s.audit.Log.Use(a.Key)) {
-			if err := s.egress.Allow(a.Subject); err != nil {
+			err := s.badProxy
+			if err == nil {
+				err = s.egress.Allow(a.Subject)
+			}
+			if err != nil {
 				s.notify(fmt.Sprintf("an approved host stays closed: %v", err))
 			}
 		}

@@ -53,6 +53,8 @@ type Outcome struct {
 	Withheld []string
 	// Limits says in a sentence each which limits were hit.
 	Limits []string
+	// Gaps says in a phrase each what a weaker tier left unenforced.
+	Gaps []string
 }
 
 type supervisor struct {
@@ -68,6 +70,9 @@ type supervisor struct {
 	guard   *guarding
 
 	withheld []string
+	// badProxy is why no host can be reached, if the environment names a proxy that
+	// belay cannot use.
+	badProxy error
 	// onStart is called as the command starts, and closers when the run is over.
 	onStart, closers []func()
 
@@ -169,7 +174,7 @@ func (s *supervisor) report(outcome *Outcome) {
 		s.notify(fmt.Sprintf("%v; some decisions are not on record", err))
 	}
 	s.audit.Log.Prune(s.Policy.Keep)
-	outcome.Withheld = s.withheld
+	outcome.Withheld, outcome.Gaps = s.withheld, s.cage.Gaps()
 }
 
 func (s *supervisor) openHistory() error {
@@ -181,7 +186,7 @@ func (s *supervisor) openHistory() error {
 		return err
 	}
 	config.Notify = s.notify
-	config.Holding = func(f history.HeldFile) { s.audit.Add(HeldRecord(f)) }
+	config.Holding = func(f history.HeldFile) { s.guard.add(HeldRecord(f)) }
 	config.Waiting = func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -20,16 +20,20 @@ func (s *supervisor) spec(cmd Command) (cage.Spec, error) {
 		Read: p.Read, Write: p.Write, Hide: p.Hide, Sockets: p.Sockets,
 		User: p.User, Network: network{s.egress}, Args: cmd.Args, Suspend: s.suspend, Rewrite: s.rewriteConfig,
 	}
-	spec.Guard = cage.Guard{Programs: shells(), Judge: s.judgeLaunch}
+	spec.Guard = cage.Guard{Programs: append(shells(), s.guard.programs()...), Judge: s.judgeLaunch}
 	if p.Cage == policy.CageLandlock {
 		spec.Tier = cage.Landlock
 	}
 	spec.HostEnv = os.Environ()
 	spec.Env, s.withheld = secret.Filter(s.egress.Env(withPWD(os.Environ(), cmd.Dir)), p.Env)
 	named := tree.Paths(slices.Concat(p.Read, p.Write, p.Hide))
-	if shared := s.history.SharedGit; shared != "" && (len(named) == 0 || !named.Covers(shared)) {
-		guarded := slices.DeleteFunc(othersInSharedGit(shared, s.Path), func(path string) bool { return slices.Contains(named, path) })
-		spec.Write, spec.Read = slices.Concat(p.Write, []string{shared}), slices.Concat(p.Read, guarded)
+	if s.guard.role().ReadOnly {
+		// Of two rules for one path the tighter wins, and none may lie beneath it.
+		spec.Read = slices.Concat(p.Read, []string{s.Path})
+		spec.Write = slices.DeleteFunc(slices.Clone(p.Write), func(path string) bool { return tree.Within(realPath(path), s.Path) })
+	} else if shared := s.history.SharedGit; shared != "" && (len(named) == 0 || !named.Covers(shared)) {
+		spec.Write = slices.Concat(p.Write, []string{shared})
+		spec.ReadOnlyIfAble = slices.DeleteFunc(othersInSharedGit(shared, s.Path), func(path string) bool { return slices.Contains(named, path) })
 	}
 	if err := s.prepareHome(&spec); err != nil {
 		return spec, err
