@@ -170,13 +170,4 @@ func mappedTree(name string, namespace int) (int, error) {
 	return tree, nil
 }
 
-// sharePipes lets another uid open root's pipes again as /dev/stdout and the
-// like. A pipe without a name can be opened only through a process that has it.
-func sharePipes(stdio [3]int) {
-	for _, fd := range stdio {
-		var fs unix.Statfs_t
-		if unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.PIPEFS_MAGIC {
-			_ = unix.Fchmod(fd, 0o666) // the descriptor itself works regardless
-		}
-	}
-}
+func sharePipes(stdio [3]int) { account.SharePipes(stdio) }

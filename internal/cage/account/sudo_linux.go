@@ -39,6 +39,7 @@ func Become(a Account) error {
 	if err := unix.Capget(&header, &caps[0]); err != nil {
 		return fmt.Errorf("read the capabilities: %w", err)
 	}
+	SharePipes([3]int{0, 1, 2}) // sudo may have put its own in between
 	groups := a.Groups()
 	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1, 0)
 	if err := errors.Join(syscall.Setgroups(groups), syscall.Setresgid(a.GID, a.GID, a.GID), syscall.Setresuid(a.UID, a.UID, a.UID)); err != nil {
@@ -105,4 +106,15 @@ func raised(work, raise, lower func() error) error {
 		done <- err
 	}()
 	return <-done
+}
+
+// SharePipes lets another uid open root's pipes again as /dev/stdout and the
+// like. A pipe without a name can be opened only through a process that has it.
+func SharePipes(stdio [3]int) {
+	for _, fd := range stdio {
+		var fs unix.Statfs_t
+		if unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.PIPEFS_MAGIC {
+			_ = unix.Fchmod(fd, 0o666) // the descriptor itself works regardless
+		}
+	}
 }
