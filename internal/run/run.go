@@ -91,6 +91,8 @@ type supervisor struct {
 // is meaningful with an error too.
 func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	failed := Outcome{Status: StatusFailed}
+	redact := w.Redactor().Redact
+	cmd.Label = redact(cmd.Label)
 	s := &supervisor{Workspace: w, steps: newSteps(cmd)}
 	if err := s.openHistory(); err != nil {
 		return failed, err
@@ -101,7 +103,7 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 			closer()
 		}
 	}()
-	s.audit = &audit.Recorder{Log: w.Audit(), Redact: w.Redactor().Redact}
+	s.audit = &audit.Recorder{Log: w.Audit(), Redact: redact}
 	s.openGuard()
 	if err := s.openNetwork(); err != nil {
 		return failed, err
@@ -130,7 +132,7 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	})
 	defer closeControl()
 	done := cmd.Saving()
-	err := s.history.Begin(s.audit.Redact(cmd.Label), func(id history.RunID) (err error) {
+	err := s.history.Begin(cmd.Label, func(id history.RunID) (err error) {
 		if err = built(); err == nil {
 			s.id, s.audit.Run = id, id.String()
 			control, err = w.listen(id)

@@ -14,13 +14,14 @@ import (
 
 // steps decides where a run's steps begin. An agent's hooks say so if it has any.
 // Otherwise each shell command that it starts is one, and so is what follows a
-// program that destroys something.
+// git command that discards work. Other programs that destroy something get a
+// checkpoint within the step, which is enough for the trash.
 type steps struct {
 	mu       sync.Mutex
 	calls    []string // the tool calls that are in progress
 	newTurn  bool
 	label    string // of the call or shell command in progress, or of the run
-	splits   int    // how many steps destructive programs have made of it
+	splits   int    // how many steps git has made of it
 	shells   []int  // the pids of the latest shell commands
 	launches int
 	// wrapped is set while the first shell command is still to come from a
@@ -176,20 +177,20 @@ func (t *steps) begins(l cage.Launch, text string) bool {
 
 func (s *supervisor) saveBefore(l cage.Launch) error {
 	t := s.steps
-	budget := &t.minor
-	if strings.HasPrefix(path.Base(l.Path), "git") {
+	budget, isGit := &t.minor, strings.HasPrefix(path.Base(l.Path), "git")
+	if isGit {
 		budget = &t.major
 	}
 	if !budget.has() {
 		return nil
 	}
 	label := ""
-	if len(t.calls) == 0 && t.splits < maxSplits && len(l.Args) > 0 {
-		words := append([]string{path.Base(l.Args[0])}, l.Args[1:min(len(l.Args), 8)]...)
-		label = fmt.Sprintf("%.1500s (from %.400s)", t.label, s.audit.Redact(strings.Join(words, " ")))
+	if isGit && len(t.calls) == 0 && t.splits < maxSplits && len(l.Args) > 0 {
+		words := append([]string{path.Base(l.Args[0])}, l.Args[1:]...)
+		label = fmt.Sprintf("%.1500s (from %.200s)", t.label, s.audit.Redact(strings.Join(words, " ")))
 	}
 	saved, err := s.history.Save(label)
-	if budget.spend(saved); saved {
+	if budget.spend(saved); saved && label != "" {
 		t.splits++
 	}
 	return err
