@@ -277,7 +277,7 @@ func TestBadGrants(t *testing.T) {
 }
 
 func TestStdioByName(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		w.write("in", "input")
 		in, err := os.Open(w.path("in"))
 		w.check(err)

@@ -48,6 +48,8 @@ func forkLookout(fd uintptr) (uintptr, syscall.Errno) {
 	if pid != 0 || errno != 0 {
 		return pid, errno
 	}
+	// The end of its socket is not enough if it has been stopped.
+	_, _, _ = syscall.RawSyscall6(unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0, 0)
 	_, _, _ = syscall.RawSyscall6(unix.SYS_CLOSE_RANGE, 0, fd-1, 0, 0, 0, 0)
 	_, _, _ = syscall.RawSyscall6(unix.SYS_CLOSE_RANGE, fd+1, 1<<31-1, 0, 0, 0, 0)
 	var set uint64

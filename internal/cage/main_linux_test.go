@@ -41,6 +41,7 @@ func TestMain(m *testing.M) {
 type job struct {
 	Workspace, Home string
 	MaxABI          int
+	Tier            cage.Tier
 	Log             string // a file that takes a line at each suspend and resume
 	Pause           bool   // see pauseOnRequest
 	Idle            bool   // build the cage and never run it
@@ -58,7 +59,7 @@ func supervise(args []string) int {
 		}
 	}
 	c, err := cage.Start(cage.Spec{
-		Workspace: j.Workspace, Home: j.Home, MaxABI: j.MaxABI, Args: args, Env: os.Environ(),
+		Workspace: j.Workspace, Home: j.Home, MaxABI: j.MaxABI, Tier: j.Tier, Args: args, Env: os.Environ(),
 		Suspend: func() func() {
 			note("suspend")
 			return func() { note("resume") }
@@ -102,6 +103,7 @@ type world struct {
 	*testing.T
 	root, home, work string
 	abi              int
+	tier             cage.Tier
 }
 
 // asUser runs a test as an ordinary user.
@@ -124,6 +126,39 @@ func withABIs(t *testing.T, test func(w *world), abis ...int) {
 	}
 	for _, abi := range abis {
 		t.Run(fmt.Sprint("abi", abi), func(t *testing.T) { test(newWorld(t, abi)) })
+	}
+}
+
+// eachCage is eachABI, in both tiers.
+func eachCage(t *testing.T, test func(w *world)) {
+	t.Helper()
+	withTiers(t, test, []int{0, 4}, []int{0, 4})
+}
+
+// landlockTier is eachABI in the Landlock tier, where namespaces are blocked.
+func landlockTier(t *testing.T, test func(w *world)) {
+	t.Helper()
+	withTiers(t, test, nil, []int{0, 4})
+}
+
+func withTiers(t *testing.T, test func(w *world), full, landlock []int) {
+	t.Helper()
+	cagetest.Require(t)
+	if t.Parallel(); cagetest.Isolate(t) {
+		return
+	}
+	for _, abi := range full {
+		t.Run(fmt.Sprint("abi", abi), func(t *testing.T) { test(newWorld(t, abi)) })
+	}
+	if err := cagetest.BlockNamespaces(); err != nil {
+		t.Fatal(err)
+	}
+	for _, abi := range landlock {
+		t.Run(fmt.Sprint("landlock", abi), func(t *testing.T) {
+			w := newWorld(t, abi)
+			w.tier = cage.Landlock
+			test(w)
+		})
 	}
 }
 
@@ -216,6 +251,7 @@ func (w *world) fill(spec cage.Spec, script string) cage.Spec {
 	if spec.Args == nil {
 		spec.Args = []string{"sh", "-c", script}
 	}
+	spec.Tier = w.tier
 	spec.Home, spec.MaxABI, spec.Env = w.home, w.abi, append(spec.Env, w.env()...)
 	return spec
 }
@@ -317,6 +353,7 @@ func (w *world) self() string {
 // command returns a host process in a session of its own, for which
 // "$SELF supervise COMMAND" is a supervisor.
 func (w *world) command(j job, name string, args ...string) *exec.Cmd {
+	j.Tier = w.tier
 	j.Workspace, j.Home, j.MaxABI, j.Log = w.work, w.home, w.abi, w.root+"/log"
 	encoded, err := json.Marshal(j)
 	w.check(err)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -43,19 +44,19 @@ func newOwnFolder(user plan.User, program string) (*ownFolder, error) {
 	return o, nil
 }
 
-const ownPrefix = "cage-"
+const basePrefix, ownPrefix = "belay-", "cage-"
 
 // ownBase returns a folder for the caller's cages. It is not under $TMPDIR, which
 // other cages may be able to read.
 func ownBase() (string, error) {
 	var failure error
-	for _, temp := range []string{"/tmp", "/var/tmp", "/dev/shm"} {
+	for _, temp := range plan.SharedTemp() {
 		temp, err := filepath.EvalSymlinks(temp)
 		if err != nil {
 			failure = errors.Join(failure, err)
 			continue
 		}
-		base := temp + "/belay-" + strconv.Itoa(os.Geteuid())
+		base := temp + "/" + basePrefix + strconv.Itoa(os.Geteuid())
 		// The command of root has another uid, and has to pass through.
 		if err = unix.Mkdir(base, 0o711); err == nil {
 			err = unix.Chmod(base, 0o711)
@@ -97,13 +98,13 @@ func (o *ownFolder) fill(user plan.User, program string) error {
 		}
 	}
 	var err error
-	if user.FromRoot && !reaches(user, program) {
+	if user.UID != os.Geteuid() && !reaches(user, program) {
 		err = copyProgram(bin + "/belay")
 	} else {
 		err = os.Symlink(program, bin+"/belay")
 	}
 	for _, name := range append(names, ".") {
-		if err == nil && user.FromRoot {
+		if err == nil && user.UID != os.Geteuid() {
 			err = unix.Fchownat(o.lock, name, user.UID, user.GID, 0)
 		}
 	}
@@ -144,11 +145,14 @@ func (o *ownFolder) discard() {
 
 // sweep removes what killed runs have left.
 func sweep(base string) {
+	if !strings.HasPrefix(filepath.Base(base), basePrefix) {
+		return // not a folder of the user's own
+	}
 	dirs, _ := filepath.Glob(base + "/" + ownPrefix + "[0-9]*")
 	for _, dir := range dirs {
 		// One without a bin folder may be about to be locked.
 		var st unix.Stat_t
-		if filepath.Base(base) != "belay-"+strconv.Itoa(os.Geteuid()) || unix.Lstat(dir+"/"+plan.BinName, &st) != nil {
+		if unix.Lstat(dir+"/"+plan.BinName, &st) != nil {
 			continue
 		}
 		if lock, err := lockFolder(dir, unix.LOCK_NB); err == nil {
@@ -166,7 +170,8 @@ func removeOwn(dir string) {
 		return
 	}
 	defer func() { _ = root.Close() }()
-	seccomp.Unshare(dir + "/" + plan.SharedName)
+	seccomp.Unshare(dir+"/"+plan.SharedName, plan.SharedTemp())
+	_ = root.Remove(plan.SharedName + seccomp.UsedSuffix)
 	// The bin folder goes last, as the mark of one that may be swept.
 	for _, name := range []string{plan.TempName, plan.RuntimeName, plan.SharedName, plan.SocketName, plan.BinName} {
 		if root.RemoveAll(name) == nil {

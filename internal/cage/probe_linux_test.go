@@ -26,6 +26,7 @@ func probe(name string, args []string) int {
 		"blocked-send": probeBlockedSend, "swap": probeSwap, "netlink": probeNetlink,
 		"call": probeCall, "type": probeType, "init": probeInit, "async": probeAsync,
 		"greet": probeGreet, "trace": probeTrace, "signals": probeSignals, "editor": probeEditor, "restricted": probeRestricted,
+		"change": probeChange, "touch": probeTouch, "pty": probePty, "query": probeQuery, "packet": probePacket, "wildcard": probeWildcard, "shm": probeShm,
 	}[name](args)
 	if err != nil {
 		fmt.Println(err)
@@ -161,18 +162,19 @@ func probeBlockedSend([]string) error {
 
 // probeSwap sends through a symlink that keeps changing between its own socket and another.
 func probeSwap(args []string) error {
-	server := must(net.ListenPacket("unixgram", "/tmp/own"))
-	if err := errors.Join(os.Symlink("/tmp/own", "/tmp/a"), os.Symlink(args[0], "/tmp/b")); err != nil {
+	dir := os.Getenv("XDG_RUNTIME_DIR")
+	server := must(net.ListenPacket("unixgram", dir+"/own"))
+	if err := errors.Join(os.Symlink(dir+"/own", dir+"/a"), os.Symlink(args[0], dir+"/b")); err != nil {
 		return err
 	}
 	go func() {
-		for unix.Renameat2(unix.AT_FDCWD, "/tmp/a", unix.AT_FDCWD, "/tmp/b", unix.RENAME_EXCHANGE) == nil {
+		for unix.Renameat2(unix.AT_FDCWD, dir+"/a", unix.AT_FDCWD, dir+"/b", unix.RENAME_EXCHANGE) == nil {
 			runtime.Gosched()
 		}
 	}()
 	fd := must(unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK, 0))
 	for range 300 {
-		_ = unix.Sendto(fd, []byte("hello"), 0, &unix.SockaddrUnix{Name: "/tmp/a"})
+		_ = unix.Sendto(fd, []byte("hello"), 0, &unix.SockaddrUnix{Name: dir + "/a"})
 	}
 	return server.Close()
 }

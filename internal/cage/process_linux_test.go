@@ -18,7 +18,7 @@ import (
 )
 
 func TestStatusAndArguments(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		for script, want := range map[string][2]int{"exit 0": {0, 0}, "exit 130": {130, 0}, "kill -INT $$": {130, 2}, "kill -KILL $$": {137, 9}} {
 			c, wait := w.start(spec{}, script)
 			if r := wait(); r.err != nil || [2]int{r.status, int(c.Signaled())} != want {
@@ -71,7 +71,7 @@ func TestCommandsThatCannotStart(t *testing.T) {
 }
 
 func TestInheritance(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		out, err := w.command(job{}, "sh", "-c", `trap '' HUP TSTP; umask 027; ulimit -Sn 200; exec 7< "$HOME"
 			exec "$SELF" supervise sh -c 'umask; ulimit -Sn; grep SigIgn /proc/self/status; ls /proc/$$/fd'`).CombinedOutput()
 		got := strings.Fields(string(out))
@@ -144,7 +144,7 @@ func TestSystemCalls(t *testing.T) {
 const stubborn = `(trap '' HUP TERM; setsid sleep 100 & sleep 100 & touch ready; wait) & until [ -e ready ]; do sleep 0.01; done; `
 
 func TestNothingOutlivesTheCommand(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		c, err := cage.Start(w.fill(spec{}, stubborn+"until [ -e end ]; do sleep 0.01; done"))
 		w.check(err)
 		pids := make(chan []int, 1)
@@ -178,7 +178,7 @@ func TestNothingOutlivesTheCommand(t *testing.T) {
 }
 
 func TestNothingOutlivesTheSupervisor(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		for _, state := range []string{"running", "paused", "stopped"} {
 			cmd := w.supervisor(job{Pause: state == "paused"}, stubborn+`belay probe dial unix $BELAY_SOCKET; wait`)
 			w.awaitFile("work/ready")
@@ -197,13 +197,13 @@ func TestNothingOutlivesTheSupervisor(t *testing.T) {
 }
 
 func TestOrphansAreReaped(t *testing.T) {
-	asUser(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		w.allows(spec{}, `pid=$(sleep 0.01 >/dev/null & echo $!); while [ -e /proc/$pid ]; do sleep 0.01; done`, "")
 	})
 }
 
 func TestSignalsAreForwardedOnce(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		cmd := w.supervisor(job{}, "exec belay probe signals")
 		w.awaitFile("work/signals")
 		for _, sig := range []unix.Signal{unix.SIGIO, unix.SIGURG, unix.SIGCHLD, unix.SIGPIPE} {
@@ -224,7 +224,7 @@ func TestSignalsAreForwardedOnce(t *testing.T) {
 }
 
 func TestSignalBeforeTheRun(t *testing.T) {
-	asUser(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		cmd := w.command(job{Idle: true}, w.self(), "supervise", "true")
 		w.check(cmd.Start())
 		w.awaitFile(w.root + "/log")
@@ -236,13 +236,13 @@ func TestSignalBeforeTheRun(t *testing.T) {
 }
 
 func TestStopWithoutATerminal(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		w.allows(spec{}, `(until grep -q 'State:.T' /proc/$$/status; do sleep 0.01; done; sleep 0.05; kill -CONT $$) & kill -STOP $$; echo on`, "on")
 	})
 }
 
 func TestPause(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		c, wait := w.start(spec{}, `sleep 100 & kill -STOP $!; echo $! > sleeper
 			belay probe signals & setsid sh -c 'while :; do echo >> count; /bin/true; done' &
 			until [ -e end ]; do sleep 0.01; done; grep State /proc/$(cat sleeper)/status`)
@@ -290,7 +290,7 @@ func TestPause(t *testing.T) {
 }
 
 func TestPauseGoesUnnoticedByAShell(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		c, done := w.background(spec{Args: []string{"bash", "-c", `set -m; sh -c 'touch ready; until [ -e end ]; do sleep 0.01; done'; echo $?`}}, "")
 		w.awaitFile("work/ready")
 		for range 40 {

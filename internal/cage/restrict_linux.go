@@ -29,7 +29,7 @@ func (o *order) filter() seccomp.Options {
 	if o.tier() == Landlock {
 		return seccomp.Options{
 			Shared: true, Sockets: true, Signals: !landlock.Signals(), Supervise: true,
-			Truncation: !landlock.Truncation(), Devices: !landlock.Devices(), Names: o.network, Init: unix.Getpid(),
+			Truncation: !landlock.Truncation(), Names: o.network, Init: unix.Getpid(),
 		}
 	}
 	return seccomp.Options{Sockets: !landlock.Sockets(), Signals: !landlock.Signals(), Supervise: true, NoSetID: o.fromRoot}
@@ -77,8 +77,7 @@ func newRuleset(o *order) (int, error) {
 		return -1, errno
 	}
 	for _, g := range o.grants {
-		// Started by root, the command may lack access to a path that it is free to read.
-		if err := r.allowPath(g.Path, g.Right); err != nil && (o.tier() == Full || !o.fromRoot || g.Right != plan.Read || !errors.Is(err, unix.EACCES)) {
+		if err := r.allowPath(g.Path, g.Right); err != nil {
 			return -1, fmt.Errorf("%q: %w", g.Path, err)
 		}
 	}

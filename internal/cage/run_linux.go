@@ -37,7 +37,7 @@ func (c *Cage) Run() (status int, err error) {
 	if err != nil {
 		c.kill()
 		<-c.reaped
-		_ = unix.PidfdSendSignal(j.pidfd, unix.SIGKILL, nil, 0) // in case the init was killed, and had no namespace
+		c.killOrphans()
 	}
 
 	c.mu.Lock()

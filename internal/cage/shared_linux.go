@@ -3,9 +3,10 @@ package cage
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,6 +21,10 @@ func (c *Cage) prepareShared(o *order, user plan.User) (err error) {
 	if c.own, err = newOwnFolder(user, o.program); err != nil {
 		return fmt.Errorf("make the cage's temporary folder: %w", err)
 	}
+	// See killOrphans.
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("become a subreaper: %w", err)
+	}
 	list, err := c.plan.Allowlist(c.own.path)
 	if err != nil {
 		return err
@@ -28,6 +33,27 @@ func (c *Cage) prepareShared(o *order, user plan.User) (err error) {
 	o.steps, o.own, o.env = nil, c.own.path, list.Env
 	o.grants, o.found, o.closed, o.shared = list.Grants, list.Found, list.Closed, list.Shared
 	return nil
+}
+
+// killOrphans ends what an init has left that was killed, or ran out of threads or
+// memory. Those processes are now the supervisor's children, and differ from its
+// others by their seccomp filter.
+func (c *Cage) killOrphans() {
+	host := proc.Table{FD: c.procs.FD, Init: unix.Getpid()}
+	filters := func(pid int) int {
+		n, _ := strconv.Atoi(host.Field(strconv.Itoa(pid)+"/status", "Seccomp_filters"))
+		return n
+	}
+	for own, found := filters(host.Init), c.spec.Tier == Landlock; found; {
+		orphans := slices.DeleteFunc(host.Children(), func(pid int) bool { return filters(pid) <= own })
+		for _, pid := range orphans {
+			_ = unix.Kill(pid, unix.SIGKILL)
+			_, _ = unix.Wait4(pid, nil, unix.WALL|unix.WNOHANG, nil)
+		}
+		if found = len(orphans) > 0; found {
+			time.Sleep(time.Millisecond)
+		}
+	}
 }
 
 // Gaps returns short phrases for what the cage leaves unenforced on this kernel,
@@ -58,7 +84,7 @@ func (p *initProcess) setUpShared() error {
 	if _, err := p.readOrder(); err != nil {
 		return err
 	}
-	p.cleanUp = sync.OnceFunc(func() { removeOwn(p.order.own) })
+	p.cleanUp = func() { removeOwn(p.order.own) }
 	err := errors.Join(
 		unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0),
 		unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGCONT), 0, 0, 0),

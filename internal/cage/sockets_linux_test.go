@@ -3,6 +3,7 @@ package cage_test
 import (
 	"io"
 	"net"
+	"path"
 	"strconv"
 	"testing"
 
@@ -33,7 +34,7 @@ func (w *world) serve(kind int, name string) (reached func() bool) {
 }
 
 func TestHostSockets(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		w.write("app/f", "")
 		w.write(".gnupg/key", secret)
 		for _, c := range []struct {
@@ -53,6 +54,9 @@ func TestHostSockets(t *testing.T) {
 		} {
 			reached := w.serve(c.kind, w.path(c.name))
 			script := "belay probe " + c.probe + " " + w.path(c.name)
+			if w.tier == cage.Landlock {
+				c.errno = unix.EACCES // it can see every name
+			}
 			w.denies(spec{}, script, c.errno)
 			if reached() {
 				w.Errorf("%s was reached", c.name)
@@ -62,7 +66,7 @@ func TestHostSockets(t *testing.T) {
 				w.Errorf("%s was not reached, though granted", c.name)
 			}
 		}
-		w.denies(spec{}, "ln -s ~/app/stream /tmp/link && belay probe dial unix /tmp/link", unix.EACCES)
+		w.denies(spec{}, "ln -s ~/app/stream $XDG_RUNTIME_DIR/link && belay probe dial unix $XDG_RUNTIME_DIR/link", unix.EACCES)
 		w.denies(spec{}, "ln stream hard && belay probe dial unix hard", unix.EACCES)
 		w.denies(spec{Sockets: w.paths("app/to")}, "belay probe dial unix ~/app/stream", unix.EACCES)
 
@@ -93,10 +97,11 @@ func TestHostNetwork(t *testing.T) {
 }
 
 func TestOwnSockets(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
+		unique := path.Base(w.root) + ".socket"
 		for _, address := range []string{
-			"unix /tmp/s", "unix ~/work/s", "unix relative", "unix @abstract", "unixpacket packet", "unix /proc/self/fd/7/s 7<.",
-			"unixgram /tmp/d", "unixgram gram", "unixgram @gram", "tcp 127.0.0.1:0", "udp 127.0.0.1:0",
+			"unix /tmp/" + unique, "unix $XDG_RUNTIME_DIR/s", "unix ~/work/s", "unix relative", "unix @" + unique, "unixpacket packet", "unix /proc/self/fd/7/s 7<.",
+			"unixgram /tmp/" + unique, "unixgram gram", "unixgram @" + unique, "tcp 127.0.0.1:0", "udp 127.0.0.1:0",
 		} {
 			w.allows(spec{}, "belay probe own "+address, "ok")
 		}

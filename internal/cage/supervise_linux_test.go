@@ -121,7 +121,7 @@ func TestSealedPathsStayAsTheyAre(t *testing.T) {
 }
 
 func TestLaunchesAreJudged(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		w.link("work/alias", "/usr/bin/touch")
 		var mu sync.Mutex
 		var last cage.Launch
@@ -138,9 +138,9 @@ func TestLaunchesAreJudged(t *testing.T) {
 		}
 		w.lacks("work/no")
 		long := strings.Repeat("x", 9000)
-		w.allows(spec, "cd /tmp; LONG="+long+" ~/work/alias yes ''  2>&-; ls yes", "yes")
+		w.allows(spec, "cd $XDG_RUNTIME_DIR; LONG="+long+" ~/work/alias yes ''  2>&-; ls yes", "yes")
 		mu.Lock()
-		if path.Base(last.Path) != "touch" || last.Dir != "/tmp" || !slices.Equal(last.Args[1:], []string{"yes", ""}) ||
+		if path.Base(last.Path) != "touch" || !slices.Contains(last.Env, "XDG_RUNTIME_DIR="+last.Dir) || !slices.Equal(last.Args[1:], []string{"yes", ""}) ||
 			!slices.Contains(last.Env, "LONG="+long) || len(last.Lineage) != 2 {
 			w.Errorf("the launch was %.300v", last)
 		}
@@ -154,13 +154,13 @@ func TestLaunchesAreJudged(t *testing.T) {
 }
 
 func TestAdmission(t *testing.T) {
-	asUser(t, func(w *world) {
-		w.allows(cage.Spec{Procs: 123, Args: bash("ulimit -Hu"), Admit: func(pid int) error {
+	eachCage(t, func(w *world) {
+		w.allows(cage.Spec{Procs: 2345, Args: bash("ulimit -Hu"), Admit: func(pid int) error {
 			if _, parent := stateOf(pid); !slices.Contains(descendants(os.Getpid()), parent) {
 				return fmt.Errorf("%d is not the command", pid)
 			}
 			return nil
-		}}, "", "123")
+		}}, "", "2345")
 		refusal := errors.New("no room")
 		if r := w.run(cage.Spec{Admit: func(int) error { return refusal }}, "touch ran"); !errors.Is(r.err, refusal) {
 			w.Errorf("gave %+v", r)

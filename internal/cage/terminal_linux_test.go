@@ -11,6 +11,8 @@ import (
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/cage"
 )
 
 // terminal is a pseudo-terminal with a program in it.
@@ -129,7 +131,7 @@ func TestTerminalDevices(t *testing.T) {
 }
 
 func TestKeystrokesCannotBePushed(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		t := w.shell()
 		for _, request := range []uint64{unix.TIOCSTI, 1<<32 | unix.TIOCSTI} {
 			t.enter(fmt.Sprint("run belay probe type ", request), "operation not permitted", "outer> ")
@@ -144,7 +146,7 @@ func TestKeystrokesCannotBePushed(t *testing.T) {
 }
 
 func TestTerminalSignalsComeOnce(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		for _, launch := range []string{"run belay probe signals", "run belay probe signals < <(:)", "run timeout 100 belay probe signals < <(:)"} {
 			t := w.shell()
 			t.enter(launch)
@@ -184,7 +186,7 @@ func (t *terminal) supervisorPID() int {
 }
 
 func TestSuspend(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		t := w.shell()
 		for _, launch := range launches() {
 			t.enter(fmt.Sprintf(launch, `sh -c 'setsid sleep 100 & echo ready; while read l; do echo "[$l]"; done'`), "ready")
@@ -217,7 +219,7 @@ func TestSuspend(t *testing.T) {
 }
 
 func TestProgramsThatStopThemselves(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		t := w.shell()
 		for _, launch := range launches() {
 			for _, sig := range []string{"SIGTSTP", "SIGSTOP"} {
@@ -231,7 +233,7 @@ func TestProgramsThatStopThemselves(t *testing.T) {
 }
 
 func TestBackgroundJobs(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		t := w.shell()
 		t.enter(`run sh -c 'touch ready; until [ -e go ]; do sleep 0.01; done; read l; echo "[$l]"' &`)
 		w.awaitFile("work/ready")
@@ -245,16 +247,16 @@ func TestBackgroundJobs(t *testing.T) {
 }
 
 func TestPagerKeepsTheTerminal(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		t := w.shell()
-		t.enter(`run sh -c 'echo page; sleep 100' | sh -c 'read page; echo $page; read key < /dev/tty; echo "[$key]"; cat'`, "page")
+		t.enter(`run sh -c 'echo page; exec sleep 100' | sh -c 'read page; echo $page; read key < /dev/tty; echo "[$key]"; cat'`, "page")
 		t.enter("key", "[key]")
 		t.press(ctrlC, "outer> ")
 	})
 }
 
 func TestShellInside(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		t := w.shell()
 		for _, launch := range []string{"run %s", "scripted %s"} {
 			t.enter(fmt.Sprintf(launch, "env PS1='inner> ' bash --norc --noediting -i"), "inner> ")
@@ -279,7 +281,7 @@ func TestShellInside(t *testing.T) {
 }
 
 func TestSupervisorAsSessionLeader(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		t := w.terminal(w.self(), "supervise", "sh", "-c", `trap 'touch hangup; exit 9' HUP; echo ready; read l; echo "[$l]"; sleep 100 & wait`)
 		t.expect("ready")
 		// No shell could continue this job, so Ctrl-Z has no lasting effect.
@@ -293,7 +295,7 @@ func TestSupervisorAsSessionLeader(t *testing.T) {
 }
 
 func TestHangUp(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		for _, launch := range launches() {
 			t := w.shell()
 			t.enter(fmt.Sprintf(launch, "sh -c 'echo ready; sleep 100'"), "ready")
@@ -305,7 +307,7 @@ func TestHangUp(t *testing.T) {
 }
 
 func TestHostCannotBeSignalled(t *testing.T) {
-	eachABI(t, func(w *world) {
+	eachCage(t, func(w *world) {
 		t := w.shell()
 		const inner = `sh -c 'trap "echo caged" USR1; kill -USR1 0; echo over'`
 		const outer = `sh -c 'trap "touch signalled" USR1; "$@"; echo end' sh `
@@ -314,7 +316,7 @@ func TestHostCannotBeSignalled(t *testing.T) {
 		t.enter(outer+inner, "end", "outer> ")
 		w.holds("work/signalled", "")
 
-		t.enter("run bash -c \"kill -0 $$\"", "No such process", "outer> ")
+		t.enter("run bash -c \"kill -0 $$\"", map[cage.Tier]string{cage.Full: "No such process", cage.Landlock: "not permitted"}[w.tier], "outer> ")
 		if w.abi == 4 {
 			t.enter("run belay probe async", "operation not permitted", "outer> ")
 		}

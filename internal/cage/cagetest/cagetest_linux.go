@@ -10,9 +10,11 @@ import (
 	"os/signal"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -67,9 +69,49 @@ func probe() error {
 // which the caller must return. Under any other user it returns false.
 func Rerun(t *testing.T) bool {
 	t.Helper()
-	if os.Geteuid() != 0 {
-		return false
+	return os.Geteuid() == 0 && rerun(t)
+}
+
+// ownProcess is set for a test that has a process to itself.
+const ownProcess = "BELAY_TEST_RERUN"
+
+// Isolate is like [Rerun], but gives the test a process of its own under any user,
+// so that it may call [BlockNamespaces].
+func Isolate(t *testing.T) bool {
+	t.Helper()
+	return os.Getenv(ownProcess) != t.Name() && rerun(t)
+}
+
+// BlockNamespaces does to this process for good what a container's seccomp
+// profile does.
+func BlockNamespaces() error {
+	const load, equal, anyOf, ret = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ, unix.BPF_JMP | unix.BPF_JSET, unix.BPF_RET
+	code := []unix.SockFilter{
+		{Code: load},
+		{Code: equal, K: unix.SYS_CLONE3, Jf: 1},
+		{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)},
+		{Code: equal, K: unix.SYS_UNSHARE, Jt: 3},
+		{Code: equal, K: unix.SYS_CLONE, Jf: 3},
+		{Code: load, K: 16},
+		{Code: anyOf, K: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET, Jf: 1},
+		{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
+		{Code: ret, K: unix.SECCOMP_RET_ALLOW},
 	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	prog := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
+	thread, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&prog)))
+	if errno != 0 || thread != 0 {
+		return fmt.Errorf("block namespaces in thread %d: %w", thread, errno)
+	}
+	return nil
+}
+
+func rerun(t *testing.T) bool {
+	t.Helper()
 	dir, err := os.MkdirTemp("/tmp", "belay-test-")
 	check(t, err)
 	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
@@ -82,21 +124,23 @@ func Rerun(t *testing.T) bool {
 	err = os.WriteFile(program, content, 0o700)
 	syscall.ForkLock.RUnlock()
 	check(t, err)
-	check(t, os.Chown(program, UID, UID))
-	check(t, os.Chown(dir, UID, UID))
 
 	cmd := exec.Command(program, "-test.v", "-test.timeout=5m", "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
 	cmd.Dir = dir
-	cmd.Env = append(os.Environ(), "HOME="+dir, "TMPDIR="+dir, "GOCOVERDIR="+dir, "GORACE=atexit_sleep_ms=0")
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: UID, Gid: UID}, Setsid: true}
+	cmd.Env = append(os.Environ(), "HOME="+dir, "TMPDIR="+dir, "GOCOVERDIR="+dir, "GORACE=atexit_sleep_ms=0", ownProcess+"="+t.Name())
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if os.Geteuid() == 0 {
+		check(t, errors.Join(os.Chown(program, UID, UID), os.Chown(dir, UID, UID)))
+		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: UID, Gid: UID}
+	}
 	out, err := cmd.CombinedOutput()
 	// The prefix keeps tools from taking the child's verdicts for this process's.
 	report := "\n| " + strings.ReplaceAll(string(out), "\n", "\n| ")
 	switch {
 	case err != nil:
-		t.Fatalf("as uid %d: %v%s", UID, err, report)
+		t.Fatalf("in a process of its own: %v%s", err, report)
 	case !bytes.Contains(out, []byte("--- PASS: "+t.Name()+" ")):
-		Unavailable(t, "as uid %d:%s", UID, report)
+		Unavailable(t, "in a process of its own:%s", report)
 	}
 	return true
 }

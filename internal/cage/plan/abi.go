@@ -63,9 +63,6 @@ func ForABI(abi int) Landlock {
 // Truncation reports whether it keeps a readable file from being truncated.
 func (l Landlock) Truncation() bool { return l.Files&fsTruncate != 0 }
 
-// Devices reports whether it has a say in the ioctls of devices.
-func (l Landlock) Devices() bool { return l.Files&fsIoctlDev != 0 }
-
 // Signals reports whether it keeps signals inside the cage.
 func (l Landlock) Signals() bool { return l.Scopes&scopeSignal != 0 }
 

@@ -18,13 +18,16 @@ const (
 	SocketName  = "socket"
 )
 
+// SharedTemp returns the host's temporary folders.
+func SharedTemp() []string { return []string{"/tmp", "/var/tmp", "/dev/shm"} }
+
 // An Allowlist is a plan for a cage without mounts. Landlock's rights add up along
 // a path, so a folder that holds something hidden gets no rule, and each of its
 // other entries gets one. What appears there later is closed.
 type Allowlist struct {
 	Grants []Grant
-	// Found holds the entries that are readable because they lie beside something
-	// hidden. They may have vanished since.
+	// Found holds the readable paths that nobody asked for by name, most of which lie
+	// beside something hidden. They may have vanished since.
 	Found []string
 	// Closed holds the hidden paths and the folders above them. A rule is for a file
 	// and not a name, so none of Found gets one if it is the same file as one of these.
@@ -81,13 +84,16 @@ func (l *lister) checkRules() error {
 	if u.UID == 0 || u.Caller == 0 && !u.FromRoot {
 		return fmt.Errorf("commands never run as root, and the landlock tier has no other uid to run as here; start belay as an ordinary user, %s", useFull)
 	}
+	if u.Sudo && u.UID != u.Caller {
+		return fmt.Errorf("--user: the landlock tier cannot lend your files to uid %d; leave --user out, %s", u.UID, useFull)
+	}
 	for _, m := range l.plan.Remaps {
 		if m.Required {
 			return fmt.Errorf("commands never run as root, and the landlock tier cannot lend %q to uid %d; "+
 				"start belay as an ordinary user, or hand it over with: chown -R %d:%d %s", m.Path, u.UID, u.UID, u.GID, quote(m.Path))
 		}
 	}
-	for dir := path.Dir(l.workspace); u.FromRoot && dir != "/"; dir = path.Dir(dir) {
+	for dir := path.Dir(l.workspace); u.FromRoot && !u.Sudo && dir != "/"; dir = path.Dir(dir) {
 		if l.closed(dir) {
 			return fmt.Errorf("the command runs as uid %d, which may not pass through %q to the workspace; "+
 				"move the workspace, or allow it with: chmod o+x %s", u.UID, dir, quote(dir))
@@ -162,7 +168,7 @@ func (l *lister) visit(n *node, around access, above string, covered bool) error
 	case a == hidden:
 		l.list.Closed = append(l.list.Closed, n.path)
 	case covered:
-	case whole(n) && n.access == readOnly:
+	case whole(n) && slices.Contains(l.granted, n.path):
 		l.grant(n.path, Read)
 		covered = true
 	case whole(n):
@@ -218,7 +224,7 @@ func (l *lister) addOwn(own string) {
 	}
 	l.grant(join(own, BinName), Read)
 	l.grant(join(own, SocketName), Connect)
-	for _, name := range []string{"/tmp", "/var/tmp", "/dev/shm"} {
+	for _, name := range SharedTemp() {
 		if r := l.resolve(name); r.err == nil && l.view(r.path) == scratch {
 			l.list.Shared = append(l.list.Shared, r.path)
 		}

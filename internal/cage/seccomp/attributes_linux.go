@@ -92,6 +92,9 @@ func (c *call) changeable(dir, at, flags uint64) (string, error) {
 	var how uint64
 	if flags&unix.AT_SYMLINK_NOFOLLOW != 0 {
 		how = unix.O_NOFOLLOW
+		if e, ok := c.sharedEntry(int32(dir), name); ok && e.ours() {
+			name = e.link
+		}
 	}
 	return c.approve(c.find(int32(dir), name, how))
 }

@@ -25,7 +25,6 @@ type Options struct {
 	// and the broker then stand in for them. The rest count only with it.
 	Shared     bool
 	Truncation bool // Landlock has no say in truncation
-	Devices    bool // nor in the ioctls of devices
 	Names      bool // lookups are diverted
 	Init       int  // the broker's pid
 }

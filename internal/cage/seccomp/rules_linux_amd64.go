@@ -34,11 +34,11 @@ func setExit(tid int, status uint64) error {
 // archOpens returns the older calls that open a file, and where their flags are.
 func archOpens() [][2]uint32 { return [][2]uint32{{unix.SYS_OPEN, 1}} }
 
-// archFileCalls returns those that [modernize] knows.
+// archFileCalls returns those that [call.modernize] knows.
 func archFileCalls() []uint32 {
 	return []uint32{
 		unix.SYS_CHMOD, unix.SYS_CHOWN, unix.SYS_LCHOWN, unix.SYS_UTIME, unix.SYS_UTIMES, unix.SYS_FUTIMESAT,
-		unix.SYS_CREAT, unix.SYS_MKDIR, unix.SYS_UNLINK, unix.SYS_RMDIR, unix.SYS_LINK,
+		unix.SYS_CREAT, unix.SYS_MKDIR, unix.SYS_UNLINK, unix.SYS_RMDIR, unix.SYS_LINK, unix.SYS_SYMLINK,
 	}
 }
 
@@ -76,6 +76,8 @@ func (c *call) modernize() {
 		as(unix.SYS_UNLINKAT, atCwd, a[0], unix.AT_REMOVEDIR)
 	case unix.SYS_LINK:
 		as(unix.SYS_LINKAT, atCwd, a[0], atCwd, a[1])
+	case unix.SYS_SYMLINK:
+		as(unix.SYS_SYMLINKAT, a[0], atCwd, a[1])
 	case unix.SYS_RENAME:
 		as(unix.SYS_RENAMEAT2, atCwd, a[0], atCwd, a[1])
 	}

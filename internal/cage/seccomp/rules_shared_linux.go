@@ -32,7 +32,7 @@ func sharedRules(o Options) []rule {
 		}
 		// These may be for a new terminal or for a name in /tmp; see [call.open].
 		add(notify, call, hasAny(flags, unix.O_ACCMODE|unix.O_CREAT))
-		add(notify, call, condition{arg: flags, mask: unix.O_NOFOLLOW | unix.O_DIRECTORY | unix.O_PATH, value: unix.O_NOFOLLOW})
+		add(notify, call, condition{arg: flags, mask: unix.O_NOFOLLOW | unix.O_PATH, value: unix.O_NOFOLLOW})
 		add(allow, call)
 	}
 	// The flags of the first are out of sight. The others are new enough for every
@@ -43,7 +43,7 @@ func sharedRules(o Options) []rule {
 	for _, call := range append(archFileCalls(),
 		unix.SYS_FCHMOD, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2, unix.SYS_FCHOWN, unix.SYS_FCHOWNAT, unix.SYS_UTIMENSAT,
 		unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR, unix.SYS_FREMOVEXATTR,
-		unix.SYS_MKDIRAT, unix.SYS_UNLINKAT, unix.SYS_LINKAT,
+		unix.SYS_MKDIRAT, unix.SYS_UNLINKAT, unix.SYS_LINKAT, unix.SYS_SYMLINKAT,
 		unix.SYS_BIND, unix.SYS_LISTEN, unix.SYS_PIDFD_SEND_SIGNAL,
 		unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO) {
 		add(notify, call)

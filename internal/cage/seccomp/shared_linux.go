@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"unsafe"
@@ -50,6 +51,8 @@ func (c *call) brief() bool {
 		err = c.open()
 	case unix.SYS_MKDIRAT, unix.SYS_UNLINKAT, unix.SYS_LINKAT, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2:
 		err = c.changeName()
+	case unix.SYS_SYMLINKAT:
+		err = c.symlink()
 	case unix.SYS_FCHMOD, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2:
 		err = c.chmod()
 	case unix.SYS_FCHOWN, unix.SYS_FCHOWNAT:
@@ -98,8 +101,22 @@ func (c *call) brief() bool {
 	default:
 		return false
 	}
-	c.finish(0, err)
+	if !errors.Is(err, errLater) {
+		c.finish(0, err)
+	}
 	return true
+}
+
+var errLater = errors.New("answered later")
+
+// later leaves the rest of a call that has turned out not to be brief to another thread.
+func (c *call) later(rest func() error) error {
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		c.finish(0, rest())
+	}()
+	return errLater
 }
 
 // give answers the call with a copy of fd, and closes that.

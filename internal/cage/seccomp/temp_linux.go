@@ -2,7 +2,8 @@ package seccomp
 
 import (
 	"errors"
-	"net/url"
+	"io"
+	"io/fs"
 	"os"
 	"path"
 	"slices"
@@ -63,13 +64,19 @@ func (e entry) claim() (undo func(), ok bool) {
 	return func() {}, e.ours()
 }
 
-// Unshare removes the names that lead to the files in a [Broker.Backing].
-func Unshare(backing string) {
-	files, _ := os.ReadDir(backing)
-	for _, f := range files {
-		if name, err := url.PathUnescape(f.Name()); err == nil {
-			if e := newEntry(backing, name); e.ours() {
-				_ = unix.Unlink(e.name)
+// UsedSuffix, after [Broker.Backing], names a file that says that names may lead there.
+const UsedSuffix = ".used"
+
+// Unshare removes the names in the folders that lead to a [Broker.Backing].
+func Unshare(backing string, folders []string) {
+	if unix.Access(backing+UsedSuffix, unix.F_OK) != nil {
+		return
+	}
+	for _, folder := range folders {
+		entries, _ := os.ReadDir(folder)
+		for _, e := range entries {
+			if name := folder + "/" + e.Name(); e.Type() == fs.ModeSymlink && path.Dir(readLink(name)) == backing {
+				_ = unix.Unlink(name)
 			}
 		}
 	}
@@ -100,6 +107,9 @@ func (c *call) asCaller(f func() error) error {
 
 // create has the file of an entry made. If the host has the name, the kernel answers.
 func (c *call) create(e entry, f func() error) error {
+	if err := unix.Mknod(c.broker.Backing+UsedSuffix, unix.S_IFREG|0o600, 0); err != nil && !errors.Is(err, unix.EEXIST) {
+		return err
+	}
 	undo, ok := e.claim()
 	if !ok {
 		return errContinue
@@ -150,21 +160,66 @@ func (c *call) changeName() error {
 	case !shared:
 		return errContinue
 	case c.call == unix.SYS_MKDIRAT:
-		return c.create(e, func() error { return unix.Mkdir(e.link, uint32(c.args[2])) })
+		return c.later(func() error {
+			return c.create(e, func() error { return unix.Mkdir(e.link, uint32(c.args[2])) })
+		})
 	case !e.ours():
 		return errContinue
 	}
-	err = c.asCaller(func() error {
-		if c.args[2]&unix.AT_REMOVEDIR != 0 {
-			return unix.Rmdir(e.link)
+	return c.later(func() error {
+		err := c.asCaller(func() error {
+			if c.args[2]&unix.AT_REMOVEDIR != 0 {
+				return unix.Rmdir(e.link)
+			}
+			// "rm -r" has seen a symlink, and does not empty the folder first.
+			return os.RemoveAll(e.link)
+		})
+		if err != nil {
+			return err
 		}
-		// "rm -r" has seen a symlink, and does not empty the folder first.
-		return os.RemoveAll(e.link)
+		return unix.Unlink(e.name)
 	})
+}
+
+// symlink keeps cp and mv from copying an entry's link in the belief that they have
+// copied its file, which ends with the run.
+func (c *call) symlink() error {
+	if to, err := c.readPath(c.args[0]); err != nil || path.Dir(to) != c.broker.Backing {
+		return errContinue
+	}
+	return c.later(func() error {
+		c.tell("belay: in the landlock tier, a name directly in /tmp is a link that ends with the run; copy what it leads to (cp -rH), or use $TMPDIR")
+		return unix.EPERM
+	})
+}
+
+// moveAcross puts a copy of a regular file on another file system, and removes it.
+func moveAcross(from string, dir int, to string, flags uint) error {
+	source, err := os.OpenFile(from, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return unix.EXDEV
+	}
+	defer func() { _ = source.Close() }()
+	var st unix.Stat_t
+	if unix.Fstat(int(source.Fd()), &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG || flags&^unix.RENAME_NOREPLACE != 0 {
+		return unix.EXDEV
+	}
+	folder, _ := path.Split(to)
+	temp := folder + ".move-" + strconv.FormatUint(st.Ino, 36)
+	fd, err := unix.Openat(dir, temp, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return err
 	}
-	return unix.Unlink(e.name)
+	copied := os.NewFile(uintptr(fd), temp)
+	_, err = io.Copy(copied, source)
+	if err = errors.Join(err, unix.Fchmod(fd, st.Mode&0o777), copied.Close()); err == nil {
+		err = unix.Renameat2(dir, temp, dir, to, flags)
+	}
+	if err != nil {
+		_ = unix.Unlinkat(dir, temp, 0)
+		return err
+	}
+	return unix.Unlink(from)
 }
 
 // move answers a link or a rename.
@@ -196,15 +251,21 @@ func (c *call) move(fromName string, from entry, fromShared bool) error {
 		if c.call == unix.SYS_LINKAT {
 			return unix.Linkat(fromDir, fromName, toDir, toName, 0)
 		}
-		return unix.Renameat2(fromDir, fromName, toDir, toName, uint(flags))
+		err := unix.Renameat2(fromDir, fromName, toDir, toName, uint(flags))
+		if fromShared && errors.Is(err, unix.EXDEV) {
+			return moveAcross(fromName, toDir, toName, uint(flags))
+		}
+		return err
 	}
-	if toShared {
-		err = c.create(to, move)
-	} else {
-		err = c.asCaller(move)
-	}
-	if st := (unix.Stat_t{}); err == nil && fromShared && errors.Is(unix.Lstat(from.link, &st), unix.ENOENT) {
-		_ = unix.Unlink(from.name)
-	}
-	return err
+	return c.later(func() error {
+		if toShared {
+			err = c.create(to, move)
+		} else {
+			err = c.asCaller(move)
+		}
+		if st := (unix.Stat_t{}); err == nil && fromShared && errors.Is(unix.Lstat(from.link, &st), unix.ENOENT) {
+			_ = unix.Unlink(from.name)
+		}
+		return err
+	})
 }

@@ -26,7 +26,7 @@ func (c *call) open() error {
 	}
 	flags := int(int32(c.args[2]))
 	if entry, ok := c.sharedEntry(int32(c.args[0]), name); ok {
-		return c.openShared(entry, flags, uint32(c.args[3]))
+		return c.later(func() error { return c.openShared(entry, flags, uint32(c.args[3])) })
 	}
 	if !strings.HasPrefix(name, "/dev/") && !strings.HasPrefix(name, "/proc/") || name == "/dev/null" {
 		return errContinue
