@@ -53,7 +53,7 @@ func (g *Guard) examine(c Call) *subject {
 	case rails.Shell:
 		if command, ok := c.Params["command"].(string); ok {
 			s.commands, s.err = shell.Analyse(command, s.ctx)
-		} else {
+		} else if s.Server == rails.Filesystem {
 			s.err = errors.New("the call's command is missing, or is not a string")
 		}
 	case rails.Read, rails.Write:

@@ -23,29 +23,30 @@ func judgeCarefully(role Role, s *subject) Verdict {
 		return ask(s.Server + ":" + s.ServerTool)
 	}
 	for _, c := range slices.Concat(s.commands, inScripts(s.commands)) {
-		c.Redirects = slices.DeleteFunc(slices.Clone(c.Redirects), func(r shell.Redirect) bool { return isNew(r.Path, c, s.ctx) })
-		if !builtin.Destructive(c) {
-			continue
-		}
-		text := c.Text()
 		for _, r := range c.Redirects {
-			if r.Write && !r.Append {
-				text += " > " + r.Path.String()
+			if r.Write && !r.Append && mayHoldWork(r.Path, c, s.ctx) {
+				return ask(strings.TrimSpace(c.Text() + " > " + r.Path.String()))
 			}
 		}
-		return ask(strings.TrimSpace(text))
+		if c.Redirects = nil; builtin.Destructive(c) {
+			return ask(c.Text())
+		}
 	}
 	return Verdict{Action: Allow}
 }
 
-// isNew reports whether a word surely names a file that does not exist yet.
-func isNew(w shell.Word, c shell.Command, ctx shell.Context) bool {
+// mayHoldWork is false for a device, a scratch file and a file that does not exist.
+func mayHoldWork(w shell.Word, c shell.Command, ctx shell.Context) bool {
 	path := shell.Abs(c.Dir, w.Value)
-	if ctx.Files == nil || c.Place != shell.Here || w.Glob || strings.Contains(path, shell.Unknown) {
+	below := func(dir string) bool { return strings.HasPrefix(path, dir+"/") }
+	switch {
+	case (below("/dev") || below("/tmp")) && !below(ctx.Workspace):
 		return false
+	case ctx.Files == nil || c.Place != shell.Here || w.Glob || strings.Contains(path, shell.Unknown):
+		return true
 	}
 	_, err := ctx.Files.Resolve(path)
-	return err != nil
+	return err == nil
 }
 
 // soundsDestructive looks at the words of a name such as delete_row or dropTable.

@@ -152,7 +152,8 @@ func (g *Guard) matchWatched(c Call) (matched []string) {
 	views := g.examine(c).deeds()
 	var budget rails.Budget
 	for _, k := range slices.Sorted(maps.Keys(g.watched)) {
-		if g.watched[k].MatchesAny(views, &budget) {
+		// A call too large to search counts whichever way makes a table apply.
+		if c := g.watched[k]; c.MatchesAny(views, &budget) || c.Seen && budget.Exhausted() && c.Names(views) {
 			matched = append(matched, k)
 		}
 	}

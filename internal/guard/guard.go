@@ -115,18 +115,21 @@ type Guard struct {
 	config Config
 	place  Place
 	role   Role
-	// watched holds the targets of all `when` lists, by key.
-	watched map[string]rails.Target
+	// watched holds the targets of all `when` lists, by key. Seen is set if any
+	// list has the target with a +.
+	watched map[string]rails.Condition
 	atExec  bool
 }
 
 // New returns the guard for a policy's Guard value.
 func New(config Config, place Place) *Guard {
-	g := &Guard{config: config, place: place, watched: map[string]rails.Target{}}
+	g := &Guard{config: config, place: place, watched: map[string]rails.Condition{}}
 	g.role, _ = config.Find(config.RoleName)
 	watch := func(when []rails.Condition) {
 		for _, c := range when {
-			g.watched[key(c.Target)] = c.Target
+			if k := key(c.Target); !g.watched[k].Seen {
+				g.watched[k] = c
+			}
 		}
 	}
 	for _, rule := range config.Guards {

@@ -109,7 +109,7 @@ func judgeRole(role Role, s *subject) Verdict {
 	v := Verdict{Action: Deny, Rule: RuleRole, Source: role.Source}
 	v.Message = fmt.Sprintf("the role %s may not use %s:%s", role.Name, s.Server, s.ServerTool)
 	switch {
-	case s.Capability == rails.Shell && role.Allows(rails.Filesystem, rails.ToolView):
+	case s.Server == rails.Filesystem && s.Capability == rails.Shell && role.Allows(rails.Filesystem, rails.ToolView):
 		if s.err == nil && !slices.ContainsFunc(s.commands, doesMoreThanRead) {
 			return Verdict{Action: Allow}
 		}

@@ -118,6 +118,9 @@ func TestEveryKeyIsDocumentedAndItsExampleParses(t *testing.T) {
 func FuzzParseFile(f *testing.F) {
 	f.Add([]byte("read = ['a', \"b\"]\nkeep = '3d'\nmax_file_size = 1_000\nexclude = ['*.o']"))
 	f.Add([]byte("\xff\xfe#\x00"))
+	for content := range tableMistakes() {
+		f.Add([]byte(content))
+	}
 	for content := range mistakes() {
 		f.Add([]byte(content))
 	}

@@ -65,7 +65,7 @@ func readTables(path string, root *value) (t tables, _ *Error) {
 	if v := root.get("rules"); v != nil && v.kind != unstable.Table {
 		r.fail(v.line, "rules is not one table", `write [rules] on a line of its own, and ID = "ask" below`)
 	} else if v != nil {
-		t.switches = readSwitches(r, v, "", nil)
+		t.switches = readSwitches(r, v)
 	}
 	t.remarks = r.remarks
 	return t, r.err
@@ -145,28 +145,21 @@ func readServer(f form, seen map[string]int) rails.Server {
 	return s
 }
 
-// readSwitches joins keys with dots, since TOML splits an unquoted id at its dot.
-func readSwitches(r *reader, table *value, prefix string, all []switchEntry) []switchEntry {
+func readSwitches(r *reader, table *value) (all []switchEntry) {
 	ids, families := rails.RuleNames()
 	for _, v := range table.items {
-		name := prefix + v.name
-		if v.kind == unstable.Table {
-			all = readSwitches(r, v, name+".", all)
-			continue
-		}
+		name := v.name
 		e := switchEntry{Setting: Setting{r.path, v.line, "rules." + name, v.text}, name: name}
-		first := slices.IndexFunc(all, func(other switchEntry) bool { return other.name == name })
+		known := slices.Contains(ids, name) || slices.Contains(families, name)
 		switch {
 		case r.err != nil:
 			return nil
-		case findKey(keys(), name) != nil && !slices.Contains(families, name) || name == "publish" && v.kind == unstable.Array:
-			r.fail(v.line, name+" is not a rule", "move it above the first table")
-		case !slices.Contains(ids, name) && !slices.Contains(families, name):
+		case (!known || v.kind == unstable.Array) && findKey(keys(), name) != nil:
+			r.fail(v.line, name+" is a key of the policy, and not a rule", "move it above the first table")
+		case !known:
 			r.fail(v.line, "unknown rule "+quote(name), suggestRule(name, ids, families))
-		case first >= 0:
-			r.fail(v.line, fmt.Sprintf("%s is already set on line %d", name, all[first].Line), "keep one of them")
 		case v.kind != unstable.String || e.action.UnmarshalText([]byte(v.text)) != nil || e.action == rails.Warn:
-			r.fail(v.line, name+` takes "allow", "ask" or "deny"`, fmt.Sprintf(`write it like %q = %q`, name, cmp.Or(nearest(v.text, []string{"allow", "deny"}), "ask")))
+			r.fail(v.line, name+` takes "allow", "ask" or "deny"`, fmt.Sprintf("write it like %s = %q", name, cmp.Or(nearest(v.text, []string{"allow", "deny"}), "ask")))
 		}
 		all = append(all, e)
 	}

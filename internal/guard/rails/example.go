@@ -12,12 +12,14 @@ const (
 	// These are what an example, and each command in it, count for in a [Budget].
 	exampleCost = maxWork / 4000
 	commandCost = maxWork / 20000
+	// Expansion can make a short example cost as much as the longest command.
+	expansionCost = maxWork / 100
 )
 
 // SeesCommands reports whether the target can match a shell command.
 func (t Target) SeesCommands() bool {
 	views := []*View{{Capability: Shell, Server: Filesystem, Tool: ToolShell}, {Capability: Read, Server: Filesystem, Tool: ToolView}}
-	return Target{Capability: t.Capability}.MatchesAny(views, nil)
+	return t.Names(views)
 }
 
 // Try reports whether the target matches an example: a command for shell, a path
@@ -53,6 +55,9 @@ func (t Target) Try(example, workspace, home string, b *Budget) (bool, *Problem)
 			return false, &Problem{"is not a command that the guard can read", "correct it, or make it simpler"}
 		}
 		b.spend(int64(len(commands)) * commandCost)
+		if strings.ContainsAny(command, "${(") {
+			b.spend(expansionCost)
+		}
 		views = append(views, CommandViews(commands, ctx)...)
 	}
 	matches := t.MatchesAny(views, b)

@@ -88,6 +88,11 @@ func (t Target) MatchesAny(views []*View, b *Budget) bool {
 	return false
 }
 
+// Names reports whether the target's capability is that of any of the views.
+func (t Target) Names(views []*View) bool {
+	return Target{Capability: t.Capability}.MatchesAny(views, nil)
+}
+
 // A Condition says that some earlier call matched a target, or that none did.
 type Condition struct {
 	Seen bool
