@@ -119,7 +119,7 @@ func (a *app) verdict(command string, flags policy.Flags) (guard.Verdict, error)
 		if err != nil {
 			return guard.Verdict{}, usagef("find the current folder: %v", err)
 		}
-		return guard.Verdict{}, usagef("the supervisor of this run cannot judge commands in %s", shell.Abs(dir, a.dir))
+		return run.CheckFromInside(command, shell.Abs(dir, a.dir))
 	}
 	w, err := a.checked(flags)
 	if err != nil {
