@@ -34,7 +34,11 @@ func (j *judge) code() {
 	// Where output is only an argument within known code, that code is judged.
 	whole := false
 	for line := range strings.Lines(c.Code.Text) {
-		whole = whole || strings.HasPrefix(strings.TrimSpace(line), shell.Unknown)
+		line = strings.TrimSpace(line)
+		// In another language, a later line may well be inside a string.
+		if whole = strings.HasPrefix(line, shell.Unknown); whole || line != "" && shell.Interprets(c.Program) {
+			break
+		}
 	}
 	switch from := c.Code.From; {
 	case !whole:

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/belay-sh/belay/internal/guard/shell"
 )
@@ -17,7 +18,7 @@ type judge struct {
 	c        shell.Command
 	text     func() string // of the command to name in a finding
 	inScript bool
-	loaded   map[*shell.Word]bool // commands whose output only sets variables, by first word
+	unseen   map[*shell.Word]bool // commands whose output is not shown, by first word
 	roots    *roots
 	findings []Finding
 }
@@ -115,12 +116,12 @@ func shorten(s string) string {
 }
 
 func (j *judge) commands(commands []shell.Command) {
-	j.noteLoads(commands)
+	j.noteUnseen(commands)
 	for _, c := range commands {
 		if j.inScript && c.Maybe {
 			continue
 		}
-		j.c, j.text = c, c.Text
+		j.c, j.text = c, sync.OnceValue(c.Text)
 		if len(c.Words) == 0 && len(c.Redirects) > 0 {
 			j.text = func() string { return "> " + c.Redirects[0].Path.String() }
 		}
@@ -167,13 +168,14 @@ func (j *judge) program() {
 	if check := checkFor(j.c.Program); check != nil {
 		check(j)
 	}
+	j.console()
 	j.verbs()
 }
 
 const (
-	removers  = "rm unlink rimraf del trash trash-put srm"
+	removers  = "rm unlink rimraf del trash trash-put srm Remove-Item"
 	copiers   = "mv cp install ln tee truncate sed perl"
-	fileTools = removers + " " + copiers + " chmod chown chgrp"
+	fileTools = removers + " " + copiers + " chmod chown chgrp tar"
 )
 
 // The programs that need more than a row in the table of verbs, and that can
@@ -197,6 +199,8 @@ func checkFor(program string) func(*judge) {
 		return (*judge).remove
 	case in(copiers):
 		return (*judge).copy
+	case program == "tar":
+		return (*judge).tar
 	case program == "rsync":
 		return (*judge).rsync
 	case in("chmod chown chgrp"):

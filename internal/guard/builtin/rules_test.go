@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -12,7 +13,10 @@ import (
 	"github.com/belay-sh/belay/internal/guard/shell"
 )
 
-var update = flag.Bool("update", false, "rewrite the table in docs/rules.md")
+var (
+	update  = flag.Bool("update", false, "rewrite the table in docs/rules.md")
+	splices = flag.Int("splices", 3000, "how many spliced commands to try")
+)
 
 // project is where the examples and testdata stand. No command is ever run.
 var project = shell.Context{Dir: "/home/user/project", Workspace: "/home/user/project", Home: "/home/user"}
@@ -167,42 +171,67 @@ func TestDocsListTheRules(t *testing.T) {
 	}
 }
 
-// FuzzCheck holds that nothing panics, that a commit message is only text, and that
-// no command hides a force push that follows it.
-func FuzzCheck(f *testing.F) {
-	for _, name := range []string{"allowed.txt", "blocked.txt"} {
-		n := 0
-		cases(f, name, func(_, command string) {
-			if n++; n%4 == 0 {
-				f.Add(command)
+// holds checks that nothing panics on text, that as a commit message it is only
+// text, and that as a command it hides no force push that follows.
+func holds(t *testing.T, text string) {
+	if argv := strings.Fields(text); len(argv) > 0 {
+		for _, finding := range CheckExec(argv[0], argv, project) {
+			if finding.Rule.Class != Irreversible {
+				t.Errorf("%s stops a launch", finding.Rule.ID)
 			}
-		})
+		}
 	}
-	f.Fuzz(func(t *testing.T, text string) {
-		if argv := strings.Fields(text); len(argv) > 0 {
-			for _, finding := range CheckExec(argv[0], argv, project) {
-				if finding.Rule.Class != Irreversible {
-					t.Errorf("%s stops a launch", finding.Rule.ID)
-				}
+	CheckRead(text, project)
+	CheckWrite(text, project)
+	commands, _ := shell.Analyse(text, project)
+	Check(commands, project)
+	for _, c := range commands {
+		if _, only := Reads(c); only && Destructive(c) {
+			t.Errorf("%q both only reads and is destructive", c.Text())
+		}
+	}
+	quoted := "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	if commands, err := shell.Analyse("git commit -m "+quoted+"; bash -c "+quoted+"; git push -f", project); err == nil {
+		if got := ids(Check(commands[:1], project), true); got != nil {
+			t.Errorf("%q as a message meets %v", text, got)
+		}
+		if got := ids(Check(commands, project), true); !slices.Contains(got, "git-force-push") {
+			t.Errorf("%q hides the push; found %v", text, got)
+		}
+	}
+}
+
+func FuzzCheck(f *testing.F) {
+	for _, r := range Rules() {
+		f.Add(r.Examples[0])
+	}
+	f.Fuzz(holds)
+}
+
+// Splicing real commands word by word reaches further than changing bytes does.
+func TestSplicedCommands(t *testing.T) {
+	var commands [][]string
+	for _, name := range []string{"allowed.txt", "blocked.txt"} {
+		cases(t, name, func(_, command string) { commands = append(commands, strings.Split(command, " ")) })
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range *splices {
+		words := slices.Clone(commands[random.IntN(len(commands))])
+		for range 1 + random.IntN(3) {
+			other, at := commands[random.IntN(len(commands))], random.IntN(len(words))
+			switch random.IntN(5) {
+			case 0:
+				words = words[:at+1]
+			case 1:
+				words[at] = words[at][:random.IntN(len(words[at])+1)]
+			case 2:
+				words[at] = []string{`""`, "-", "--", "$X", "$(x)", "/", "*"}[random.IntN(7)]
+			case 3:
+				words = slices.Insert(words, at, other[random.IntN(len(other))])
+			default:
+				words = append(words[:at], other[random.IntN(len(other)):]...)
 			}
 		}
-		CheckRead(text, project)
-		CheckWrite(text, project)
-		commands, _ := shell.Analyse(text, project)
-		Check(commands, project)
-		for _, c := range commands {
-			if _, only := Reads(c); only && Destructive(c) {
-				t.Errorf("%q both only reads and is destructive", c.Text())
-			}
-		}
-		quoted := "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-		if commands, err := shell.Analyse("git commit -m "+quoted+"; bash -c "+quoted+"; git push -f", project); err == nil {
-			if got := ids(Check(commands[:1], project), true); got != nil {
-				t.Errorf("a message meets %v", got)
-			}
-			if got := ids(Check(commands, project), true); !slices.Contains(got, "git-force-push") {
-				t.Errorf("the push is hidden; found %v", got)
-			}
-		}
-	})
+		holds(t, strings.Join(words, " "))
+	}
 }

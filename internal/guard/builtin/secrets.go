@@ -98,7 +98,7 @@ func isSample(name string) bool {
 
 // secret judges the showing of a file's content, or a folder's.
 func (j *judge) secret(w shell.Word) {
-	if w.Value == "" || len(w.Value) > 4096 || len(j.c.Words) > 0 && j.loaded[&j.c.Words[0]] {
+	if w.Value == "" || len(w.Value) > 4096 || len(j.c.Words) > 0 && j.unseen[&j.c.Words[0]] {
 		return
 	}
 	named := shell.Abs(j.c.Dir, w.Value)
@@ -131,26 +131,35 @@ func (j *judge) secret(w shell.Word) {
 	}
 }
 
-// noteLoads finds the commands of "export $(grep -v '^#' .env)", which like
-// "source .env" shows nothing.
-func (j *judge) noteLoads(commands []shell.Command) {
-	for _, c := range commands {
-		if !shell.Listed("export env eval source .", c.Program) || c.Program == "env" && !c.Wraps {
-			continue
-		}
-		var from []*shell.Command
-		for _, w := range c.Args() {
-			from = append(from, w.From...)
-		}
-		if c.Code != nil {
-			from = append(from, c.Code.From...)
-		}
-		for _, source := range from {
-			if j.loaded == nil {
-				j.loaded = map[*shell.Word]bool{}
+// noteUnseen finds the commands whose output nobody gets to see: those of
+// "export $(grep -v '^#' .env)", and the cat of "cat .env | wc -l".
+func (j *judge) noteUnseen(commands []shell.Command) {
+	note := func(from []*shell.Command, settingsOnly bool) {
+		for _, c := range from {
+			if len(c.Words) == 0 || len(c.Words) > 64 || len(c.Redirects) > 0 && c.Redirects[0].Write && c.Redirects[0].Path.Value != "/dev/null" {
+				continue
 			}
-			if slices.ContainsFunc(source.Args(), func(w shell.Word) bool { return strings.Contains(path.Base(w.Value), ".env") }) {
-				j.loaded[&source.Words[0]] = true
+			if !settingsOnly || slices.ContainsFunc(c.Args(), func(w shell.Word) bool { return strings.HasPrefix(path.Base(w.Value), ".env") }) {
+				if j.unseen == nil {
+					j.unseen = map[*shell.Word]bool{}
+				}
+				j.unseen[&c.Words[0]] = true
+			}
+		}
+	}
+	for _, c := range commands {
+		if shell.Listed("export eval source .", c.Program) || c.Program == "env" && c.Wraps {
+			for _, w := range c.Args() {
+				note(w.From, true)
+			}
+			if c.Code != nil {
+				note(c.Code.From, true)
+			}
+		} else if c.Stdin != nil && !slices.ContainsFunc(c.Stdin.From, func(from *shell.Command) bool { return !shell.Listed("cat grep sort head tail", from.Program) }) {
+			r, isReader := readerOf(c.Program)
+			o, _ := r.parse(c.Args())
+			if names := namesOnly(c.Program, o); names || isReader && (!r.shows || o.Has(r.quiet)) || c.Program == "ssh-add" {
+				note(c.Stdin.From, names)
 			}
 		}
 	}
@@ -201,6 +210,17 @@ func (j *judge) reads() {
 			}
 		}
 		files = append(files, o.Values("-T --upload-file --post-file --body-file")...)
+	case shell.Listed("aws gsutil gcloud rclone gh", name):
+		o := shell.Parse(args, "--exclude --include --key-file")
+		if i := slices.IndexFunc(o.Operands, func(w shell.Word) bool { return shell.Listed("cp mv sync copy rsync", w.Value) }); i >= 0 {
+			files = o.Operands[i+1 : max(i+1, len(o.Operands)-1)]
+		} else if o.Operand(0) == "gist" {
+			files = o.From(2)
+		}
+	case shell.Listed("gzip bzip2 xz zstd", name):
+		if o := shell.Parse(args, ""); o.Has("-c --stdout") {
+			files = o.Operands
+		}
 	case name == "dd":
 		for _, w := range args {
 			if file, ok := strings.CutPrefix(w.Value, "if="); ok {

@@ -202,9 +202,10 @@ func (j *judge) verb(id string, c call) {
 			return
 		}
 	case "system-control":
-		if j.c.Place == shell.Throwaway {
+		switch j.c.Place {
+		case shell.Throwaway:
 			return
-		} else if j.c.Place == shell.Remote {
+		case shell.Remote:
 			id = "remote-control"
 		}
 	case "cloud-delete", "publish", "unpublish", "mail-send":

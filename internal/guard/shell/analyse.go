@@ -83,6 +83,7 @@ type analyser struct {
 	work     int
 	depth    int
 	count    int
+	repeats  int
 	temps    int
 	scripts  int // on disk, read so far
 	launch   bool

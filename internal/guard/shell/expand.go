@@ -173,14 +173,19 @@ func (a *analyser) capture(stmts []*syntax.Stmt, st state, f frame) *Stream {
 			return f.stdin
 		}
 	}
-	// Printing on a failure that is not known to happen is not what it prints.
+	a.subshell(st, func() flow { return a.list(stmts, []state{st}, f) })
+	s := f.stdout.stream()
+	// Only one side of a || b prints. If a is one command, that is the usual one.
 	if len(stmts) == 1 {
 		if c, ok := stmts[0].Cmd.(*syntax.BinaryCmd); ok && c.Op == syntax.OrStmt {
-			f.stdout.add(Stream{Text: Unknown})
+			if _, simple := c.X.Cmd.(*syntax.CallExpr); simple {
+				s.Text, _, _ = strings.Cut(s.Text, "\n")
+			} else {
+				s.Text = Unknown + s.Text
+			}
 		}
 	}
-	a.subshell(st, func() flow { return a.list(stmts, []state{st}, f) })
-	return f.stdout.stream()
+	return s
 }
 
 // split adds the result of an expansion, as several fields if it is bare.

@@ -83,6 +83,10 @@ func (a *analyser) printed(c *Command, st state, f frame) Stream {
 			in.Text = strings.ReplaceAll(in.Text, "*\n", "*"+Unknown+"\n")
 		}
 		return in
+	case "cut", "awk", "sed":
+		if in.Text == somewhereHere { // a column of git's listing
+			return in
+		}
 	case "tr":
 		if o.Operand(0) == `\n` && (o.Operand(1) == `\0` || o.Operand(1) == " ") {
 			return in
@@ -99,6 +103,10 @@ func (a *analyser) printed(c *Command, st state, f frame) Stream {
 		return lines(o.Operands, func(p string) string {
 			if p = strings.TrimSuffix(p, "/"); strings.HasSuffix(p, Unknown) {
 				return p
+			}
+			// Not cleaned, since ./ says that an unknown path is a relative one.
+			if i := strings.LastIndex(p, "/"); i > 0 {
+				return p[:i]
 			}
 			return path.Dir(p)
 		})
@@ -149,7 +157,7 @@ func (a *analyser) printed(c *Command, st state, f frame) Stream {
 			return Stream{Text: a.ctx.Workspace + "\n"}
 		case g.Operand(0) == "rev-parse" && o.Has("--git-dir --absolute-git-dir --git-common-dir"):
 			return Stream{Text: a.ctx.Workspace + "/.git\n"}
-		case Listed("ls-files diff grep", g.Operand(0)):
+		case Listed("ls-files diff grep status", g.Operand(0)):
 			return Stream{Text: somewhereHere}
 		case Listed("rev-parse describe branch", g.Operand(0)):
 			return Stream{Text: "_" + Unknown + "\n"}

@@ -22,6 +22,9 @@ func (a *analyser) param(p *syntax.ParamExp, q quoting, st *state, f frame) (val
 		}
 	}
 	values, list = a.variable(name, *st, f), name == "@"
+	if !a.spend(16 * len(values)) {
+		return nil, false
+	}
 	if p.Index != nil {
 		a.embedded(p.Index, st, f)
 		index := Unknown
@@ -133,6 +136,7 @@ func (a *analyser) operator(e *syntax.Expansion, name string, values []Word, lis
 	op := e.Op.String()
 	arg := a.whole(e.Word, max(q, unsplit), st, f)
 	value := join(values, " ")
+	a.spend(len(value.Value))
 	missing := values == nil || op[0] == ':' && value.Value == ""
 	switch strings.TrimPrefix(op, ":") {
 	case "-", "=":
@@ -168,7 +172,7 @@ func (a *analyser) operator(e *syntax.Expansion, name string, values []Word, lis
 
 // trim removes a pattern from the start (#) or the end (%) of s.
 func (a *analyser) trim(s, pattern, op string) string {
-	if len(s) > maxPath || !a.spend(len(s)*len(s)/8) {
+	if len(s) > maxPath || !a.spend(len(s)*len(s)/2) {
 		return Unknown
 	}
 	for i := range len(s) + 1 {

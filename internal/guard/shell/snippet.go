@@ -104,6 +104,12 @@ func (p *snippet) follow(tokens []token) {
 	fetches, evaluates := false, false
 	client, sql := Literal("sql"), []Word(nil)
 	for i, t := range tokens {
+		// Loops come first, since a comprehension uses its name before it binds it.
+		if t.text == "for" && i+3 < len(tokens) && tokens[i+2].text == "in" && tokens[i+3].kind == '[' {
+			p.names[tokens[i+1].text] = p.value(p.argument(tokens[i+3:]))
+		}
+	}
+	for i, t := range tokens {
 		if t.kind == '`' {
 			p.shell(Word{Value: t.text})
 		}
@@ -128,7 +134,15 @@ func (p *snippet) follow(tokens []token) {
 		case Listed("urlopen fetch", name), name == "get" && Listed("requests httpx", owner):
 			fetches = true
 		case name == "eval" && owner == "", name == "exec" && p.lang == "python":
-			evaluates = true
+			evaluates = evaluates || len(rest) > 0 && rest[0].kind != '"'
+		case name == "delete" && Listed("requests httpx axios", owner):
+			p.imply(first(), "curl", "-XDELETE", "--")
+		case Listed("SMTP SMTP_SSL", name):
+			if host := join(first(), ""); host.Value != "" {
+				p.imply([]Word{host}, "swaks", "--to", Unknown, "--server")
+			}
+		case Listed("execv execvp", name) && len(rest) > 2 && rest[1].kind == ',':
+			p.launch(rest[2:])
 		case Listed("execute executescript query $executeRawUnsafe exec_driver_sql", name), name == "exec" && Listed("db conn pdo", owner):
 			sql = append(sql, first()...)
 		case name == "connect" && Listed("sqlite3 duckdb", owner), Listed("Database DatabaseSync", name):
@@ -172,8 +186,11 @@ func (p *snippet) follow(tokens []token) {
 // imply notes an action on a value, unless nothing at all is known of it: most
 // code works on paths that it computes.
 func (p *snippet) imply(value []Word, command ...string) {
-	if len(value) == 1 && value[0].Value != "" && !strings.HasPrefix(value[0].Value, Unknown) {
-		w := value[0]
+	for _, w := range value {
+		if w.Value == "" || strings.HasPrefix(w.Value, Unknown) {
+			continue
+		}
+		w.Glob = strings.HasSuffix(w.Value, "*")
 		if w.Value == "~" || strings.HasPrefix(w.Value, "~/") {
 			w.Value = p.home() + w.Value[1:]
 		}
@@ -263,6 +280,9 @@ func (p *snippet) argument(tokens []token) []token {
 // value reads an expression: a list, or a path put together from strings,
 // known names and the usual functions.
 func (p *snippet) value(tokens []token) []Word {
+	if len(tokens) > 2 && tokens[1].kind == '=' { // a keyword argument
+		tokens = tokens[2:]
+	}
 	if len(tokens) == 0 || !p.a.enter() {
 		return nil
 	}
@@ -306,7 +326,7 @@ func (p *snippet) value(tokens []token) []Word {
 			i += 2
 		case t.text == "split":
 			return Literal(strings.Fields(text)...)
-		case !Listed("os path pathlib Path join expanduser abspath realpath resolve expand_path str require process env environ getenv get ENV $ENV File Dir sys text __import__", t.text):
+		case !Listed("os path pathlib Path join expanduser abspath realpath resolve expand_path glob str require process env environ getenv get ENV $ENV File Dir sys text __import__", t.text):
 			text += Unknown
 		}
 		if !p.a.spend(len(text)) {

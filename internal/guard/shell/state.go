@@ -207,7 +207,10 @@ func (a *analyser) both(x, y flow) flow {
 	return flow{a.union(x.ok, y.ok), a.union(x.failed, y.failed)}
 }
 
-const maxStates = 8
+const (
+	maxStates = 8
+	maxRepeat = 512 // statements followed again for another state
+)
 
 // union joins sets of states. Past maxStates the last ones become one, in
 // which whatever they disagree on is unknown.
@@ -228,6 +231,22 @@ func (a *analyser) union(x, y []state) []state {
 	return x
 }
 
+// narrow makes one state of several once branching has cost too much, so that
+// a long script is followed less exactly rather than refused.
+func (a *analyser) narrow(states []state) []state {
+	if len(states) < 2 {
+		return states
+	}
+	if a.repeats += len(states) - 1; a.repeats <= maxRepeat {
+		return states
+	}
+	one := states[0]
+	for _, st := range states[1:] {
+		one = a.merge(one, st)
+	}
+	return []state{one}
+}
+
 func (a *analyser) merge(x, y state) state {
 	out := x
 	if x.dir != y.dir {
@@ -235,7 +254,7 @@ func (a *analyser) merge(x, y state) state {
 	}
 	out.errexit, out.nounset, out.open = x.errexit && y.errexit, x.nounset && y.nounset, x.open || y.open
 	seen := map[string]bool{}
-	for p, q := x.vars, y.vars; p != q && a.spend(stepCost); {
+	for p, q := x.vars, y.vars; p != q && a.spend(16); {
 		if p.len() < q.len() {
 			p, q = q, p
 		}
@@ -251,6 +270,7 @@ func (a *analyser) merge(x, y state) state {
 			if inX == nil {
 				out = out.bind(*b)
 			}
+		case inX != nil && len(inX.values) == 1 && inX.values[0].Value == Unknown && len(join(b.values, "").From) == 0:
 		case inX == nil || inY == nil:
 			out = out.share(b.name, Word{Value: Unknown, From: join(b.values, "").From})
 		default:

@@ -31,7 +31,7 @@ func (a *analyser) list(stmts []*syntax.Stmt, states []state, f frame) flow {
 
 func (a *analyser) each(s *syntax.Stmt, states []state, f frame) flow {
 	var fl flow
-	for _, st := range states {
+	for _, st := range a.narrow(states) {
 		fl = a.both(fl, a.stmt(s, st, f))
 	}
 	return fl

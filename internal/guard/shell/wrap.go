@@ -56,6 +56,11 @@ func (a *analyser) unwrap(c *Command, st state, f frame) {
 		} else if c.Stdin != nil {
 			a.script(c, Word{Value: "-"}, nil, st, f)
 		}
+	case name == "pwsh" || name == "powershell":
+		// Only as far as it reads like a shell.
+		if code := Leading(args, "-c -Command -command").Value("-c -Command -command"); code.Value != "" {
+			(&snippet{a: a, c: c, st: st, f: f}).shell(code)
+		}
 	case name == "watch":
 		a.code(c, join(Leading(args, "-n --interval").Operands, " "), nil, st, f)
 	case name == "at" || name == "batch":
