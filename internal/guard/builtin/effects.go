@@ -123,7 +123,9 @@ func readsOf(c shell.Command) ([]shell.Word, bool) {
 		if name == "fd" {
 			roots = roots[min(1, n):]
 		}
-		return roots, !slices.ContainsFunc(args, func(w shell.Word) bool { return strings.HasPrefix(w.Value, "-fprint") || shell.Listed("-fls -delete", w.Value) })
+		return roots, !slices.ContainsFunc(args, func(w shell.Word) bool {
+			return strings.HasPrefix(w.Value, "-fprint") || shell.Listed("-fls -delete", w.Value)
+		})
 	case name == "git":
 		return gitReads(c)
 	}
