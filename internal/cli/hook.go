@@ -91,7 +91,7 @@ func (h *hooking) answer(args []string, scriptsStart func()) ([]byte, error) {
 	}
 	d, err := agent.Named(args[0])
 	if err == nil {
-		err = run.LeaveSudo()
+		err = run.LeaveSudo(".")
 	}
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -51,10 +52,6 @@ func Main(args []string) int {
 		return new(app).hook(args[1:])
 	}
 	a := &app{out: bufio.NewWriterSize(os.Stdout, 32<<10)}
-	if err := run.LeaveSudo(); err != nil {
-		a.explain(err)
-		return run.StatusFailed
-	}
 	root := a.root()
 	root.SetArgs(args)
 	cmd, err := root.ExecuteC()
@@ -97,7 +94,7 @@ func (a *app) root() *cobra.Command {
 			if cmd.Flags().Changed("workspace") && a.dir == "" {
 				return usagef("-C needs a folder, and was given an empty string")
 			}
-			return nil
+			return run.LeaveSudo(cmp.Or(a.dir, "."))
 		},
 	}
 	root.PersistentFlags().StringVarP(&a.dir, "workspace", "C", "", "use `DIR` as the workspace, and start there")

@@ -7,18 +7,16 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/belay-sh/belay/internal/cage/account"
 )
 
-// LeaveSudo is called first thing, before any file is read. Under sudo, in a
+// LeaveSudo is called before any file is read. Under sudo, if dir is a
 // folder of the user who ran it, this process becomes that user: the history is
 // then theirs, and their files and symlinks never meet root's rights. Elsewhere
 // it stays root, and keeps out of that user's state.
-func LeaveSudo() error {
+func LeaveSudo(dir string) error {
 	if os.Geteuid() != 0 {
 		return nil
 	}
@@ -33,7 +31,6 @@ func LeaveSudo() error {
 	if !ok {
 		return fmt.Errorf("SUDO_UID is %q, which is not a uid; unset it", text)
 	}
-	dir := namedFolder(os.Args[1:])
 	if _, err := os.Lstat(dir); !controls(uid, dir) && !errors.Is(err, fs.ErrNotExist) {
 		return stayRoot(uid)
 	}
@@ -92,32 +89,4 @@ func controls(uid int, path string) bool {
 		}
 	}
 	return false
-}
-
-// namedFolder returns the value of belay's own -C, or ".". The flags have not
-// been parsed yet, so a word after any long flag but a few is taken for its value.
-func namedFolder(args []string) string {
-	dir, command := ".", ""
-	for i := 0; i < len(args) && args[i] != "--"; i++ {
-		arg := args[i]
-		switch {
-		case (arg == "-C" || arg == "--workspace") && i+1 < len(args):
-			i++
-			dir = args[i]
-		case strings.HasPrefix(arg, "--workspace="):
-			dir = arg[len("--workspace="):]
-		case strings.HasPrefix(arg, "-C") && arg != "-C":
-			dir = strings.TrimPrefix(arg[len("-C"):], "=")
-		case strings.HasPrefix(arg, "-"):
-			takesValue := !strings.Contains(arg, "=") && !slices.Contains([]string{"--json", "--unattended"}, arg)
-			if command == "run" && takesValue && i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") {
-				i++
-			}
-		case command == "run":
-			return dir // the rest is the wrapped command's
-		case command == "":
-			command = arg
-		}
-	}
-	return dir
 }
