@@ -14,7 +14,7 @@ import (
 )
 
 func recorded(t testing.TB) map[string][]byte {
-	files, _ := filepath.Glob("testdata/claude/*.json")
+	files, _ := filepath.Glob("../../cmd/belay/testdata/claude/*.json")
 	all := map[string][]byte{}
 	for _, file := range files {
 		data, err := os.ReadFile(file)
