@@ -29,6 +29,7 @@ func suites() []suite {
 		{"build", (*bench).build},
 		{"proxy", (*bench).proxy},
 		{"launches", (*bench).launches},
+		{"hook", (*bench).hook},
 		{"first", (*bench).first},
 		{"scan", (*bench).scan},
 		{"live", (*bench).live},
