@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/belay-sh/belay/internal/cage/cagetest"
 )
 
 // fakePublisher stands for a program that the rule publish holds.
@@ -34,7 +36,8 @@ func TestHookAsk(t *testing.T) {
 		if h.caged {
 			h.sh("belay approve " + id + "; env -u BELAY_SOCKET belay approve " + id)
 		} else {
-			h.denies("self-approval", h.bash("env belay approve "+id))
+			h.denies("self-approval", h.bash("env belay -C . approve "+id))
+			h.allows(h.bash("belay approve; belay log -- trust"))
 		}
 		h.holds(h.bash(command))
 
@@ -95,6 +98,16 @@ func TestHookApprovalReachesExec(t *testing.T) {
 	h.send("PostToolUse", approved("real/twine upload c"))
 	launch("real/twine upload c", 126)
 
+	h.send("PostToolBatch", fields{"tool_calls": []fields{approved("real/twine upload c")}})
+	launch("real/twine upload c", 126)
+
+	// That of a background command comes after its result.
+	background := h.tool("Bash", fields{"command": "real/twine upload f", "run_in_background": true})
+	h.belay("approve", h.holds(background))
+	h.allows(background)
+	h.send("PostToolUse", background)
+	launch("real/twine upload f", 0)
+
 	approved(`real/twine upload "v$(date +%Y)"`)
 	launch("real/twine upload w1", 126)
 	launch("real/twine upload v1", 0)
@@ -108,7 +121,34 @@ func TestHookApprovalReachesExec(t *testing.T) {
 	h.belay("approve", h.heldID(launch("real/twine upload e", 126)))
 	h.allows(h.bash("twine upload e"))
 	launch("real/twine upload e", 0)
-	h.equal(strings.Split(h.read("published"), "\n"), "upload a", "upload v1", "upload d", "upload e", "")
+	h.equal(strings.Split(h.read("published"), "\n"), "upload a", "upload f", "upload v1", "upload d", "upload e", "")
+}
+
+// One program may meet its rule several times on the way to its work.
+func TestHookApprovalPassesThroughWrappers(t *testing.T) {
+	h := newHooked(t, true)
+	for _, program := range []string{"git", "python3"} {
+		if _, status := h.sh("command -v " + program); status != 0 {
+			cagetest.Unavailable(t, "there is no %s", program)
+		}
+	}
+	h.write("real/twine", "#!/usr/bin/env python3\nprint('done')\n")
+	h.write("dist/a", "")
+	h.sh(`git init -q /tmp/work && git init -q --bare /tmp/remote && cd /tmp/work && git remote add origin /tmp/remote &&
+		git -c user.name=t -c user.email=t@example.invalid commit -q --allow-empty -m one && git push -q origin HEAD:refs/heads/a HEAD:refs/heads/b`)
+	for _, command := range []string{
+		"timeout 60 real/twine upload dist/* | cat",
+		"for n in 1 2; do real/twine upload $n || exit; done",
+		"echo x | xargs real/twine upload",
+		"cd /tmp/work && git push -q --delete origin a && echo done",
+		"git -C /tmp/work -c alias.drop='push -q --delete' drop origin b && echo done",
+	} {
+		h.belay("approve", h.holds(h.bash(command)))
+		out, _ := h.do(command)
+		h.has(command+": "+out, "done\n", "!guardrail")
+		out, _ = h.sh(command)
+		h.has(command+": "+out, "Held for approval")
+	}
 }
 
 func TestHookNotify(t *testing.T) {

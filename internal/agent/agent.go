@@ -11,13 +11,14 @@ import (
 // MaxEvent is the size in bytes of the largest event.
 const MaxEvent = 32 << 20
 
-// ErrTooLarge is the error for an event of more than [MaxEvent] bytes.
+// ErrTooLarge is the error for an event of more than [MaxEvent] bytes, or of too
+// many values.
 var ErrTooLarge error = tooLarge{}
 
 type tooLarge struct{}
 
 func (tooLarge) Error() string {
-	return fmt.Sprintf("the event is larger than %d MiB, too large to check; write large files in parts", MaxEvent>>20)
+	return fmt.Sprintf("the event is larger than %d MiB or %d million values, too large to check; write large files in parts", MaxEvent>>20, maxValues/1_000_000)
 }
 
 // A Kind is a moment in a conversation.

@@ -34,7 +34,7 @@ func claudeKind(name string) Kind {
 }
 
 func parseClaude(data []byte) (e Event, err error) {
-	if len(data) > MaxEvent {
+	if len(data) > MaxEvent || tooMany(data) {
 		return e, ErrTooLarge
 	}
 	o := parseObject("the event", data, &err)

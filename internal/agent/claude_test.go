@@ -154,6 +154,13 @@ func TestBadEvents(t *testing.T) {
 	if _, err := parseClaude(make([]byte, MaxEvent+1)); !errors.Is(err, ErrTooLarge) {
 		t.Error(err)
 	}
+	many := strings.Repeat("0,", maxValues)
+	if _, err := parseClaude(before("Tool", `{"a":[`+many+`0]}`)); !errors.Is(err, ErrTooLarge) {
+		t.Error(err)
+	}
+	if _, err := parseClaude(before("Tool", `{"a":"\"`+many+`"}`)); err != nil {
+		t.Error(err)
+	}
 	// Only a real Stop may soften a failure.
 	if e, _ := parseClaude(before("Bash", `{"stop_hook_active":true},"stop_hook_active":true`)); e.Continued {
 		t.Error("a tool call passed for a turn that was continued")

@@ -12,6 +12,26 @@ import (
 // maxName bounds an id, a name or a path, which belay may keep.
 const maxName = 4096
 
+// maxValues bounds what decoding an event can cost, since a value takes many times
+// its text in memory.
+const maxValues = 2_000_000
+
+// tooMany reports whether JSON holds more than about maxValues values.
+func tooMany(data []byte) bool {
+	n, inString := 0, false
+	for i := 0; len(data) > maxValues && i < len(data); i++ {
+		switch c := data[i]; {
+		case c == '"':
+			inString = !inString
+		case c == '\\':
+			i++
+		case !inString && (c == ',' || c == ':' || c == '['):
+			n++
+		}
+	}
+	return n > maxValues
+}
+
 // An object reads the members of a JSON object. Decoding into a struct would
 // ignore the case of keys, so that "Command" could stand in for "command", which
 // is what the agent runs. The first failure is kept in *err.

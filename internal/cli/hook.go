@@ -96,6 +96,9 @@ func (h *hooking) answer(args []string, scriptsStart func()) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !run.Inside() {
+		delayCollection()
+	}
 	return run.Hook(d, event.Bytes(), scriptsStart)
 }
 

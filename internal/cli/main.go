@@ -46,11 +46,11 @@ type app struct {
 // Main runs belay with its arguments, and returns the exit status.
 func Main(args []string) int {
 	run.BecomeInit()
-	delayCollection()
 	if isHook(args) {
 		// It runs before every tool call, so it does without the tree of commands.
 		return new(app).hook(args[1:])
 	}
+	delayCollection()
 	a := &app{out: bufio.NewWriterSize(os.Stdout, 32<<10)}
 	root := a.root()
 	root.SetArgs(args)

@@ -46,6 +46,7 @@ func (g *guarding) respond(e agent.Event, env []string, s *session, steps steppe
 		}
 	case agent.Prompt:
 		// A turn that the user interrupted has had no end.
+		g.passes.revoke("")
 		err = g.endCall(steps, "")
 		steps.beginTurn()
 		if job, refusal := c.Pipe(e.Text, &s.Guard); refusal != nil {
@@ -60,16 +61,15 @@ func (g *guarding) respond(e agent.Event, env []string, s *session, steps steppe
 		if len(g.config.Hooks) > 0 {
 			r.Jobs = c.Hooks(guardCall(e), e.Text, !e.Failed)
 		}
-		if !e.Call.Background {
-			g.passes.revoke(callID(e))
-		}
+		g.passes.revoke(callID(e))
 		if !e.Call.Inert {
 			r.Step = callID(e)
 		}
 	case agent.AfterBatch:
 		for _, id := range e.Ended {
 			if id != "" && err == nil {
-				err = steps.endCall(id)
+				g.passes.revoke(id)
+				err = g.endCall(steps, id)
 			}
 		}
 	case agent.TurnEnd:
@@ -130,7 +130,7 @@ func (g *guarding) beforeTool(e agent.Event, env []string, s *session, steps ste
 			return agent.Reply{}, fmt.Errorf("the call was stopped, as the checkpoint before it failed: %w", err)
 		}
 	}
-	g.passes.grant(callID(e), d.launches)
+	g.passes.grant(callID(e), e.Call.Background, d.launches)
 	g.caller(g.config, env, e.Dir).Allowed(call, &s.Guard)
 	g.add(d.record)
 	return agent.Reply{Context: d.text}, nil

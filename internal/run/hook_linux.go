@@ -9,7 +9,7 @@ import (
 )
 
 // exchange sends a request to a Unix socket, and returns all of the answer. It
-// blocks in the kernel, which spares a hook the start of Go's network poller.
+// blocks in the kernel, which costs a hook less than Go's scheduler would.
 func exchange(socket string, request []byte) ([]byte, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {

@@ -166,7 +166,7 @@ func (g *guarding) judgeCall(e agent.Event, call guard.Call, env []string, conv 
 		v.Rule, v.Message = "", ""
 	}
 	if !g.caged && v.Action != guard.Deny && widensItself(e.Call.Command, c.ctx) {
-		v = guard.Verdict{Rule: "self-approval", Message: "only the user may run `belay approve` or `belay trust`", Safer: "ask the user to"}
+		v = guard.Verdict{Rule: "self-approval", Message: "only the user may run `belay approve` or `belay trust`", Safer: "ask the user to run it"}
 	}
 	a := action{text: describeCall(e.Call, call.Params, g.place.Workspace), dir: e.Dir}
 	d := decision{record: g.record("hook", v, a), text: v.Text()}
@@ -190,15 +190,16 @@ func (g *guarding) judgeCall(e agent.Event, call guard.Call, env []string, conv 
 // widensItself reports whether a command gives an approval or trust. In a cage
 // it could not; with none, this is all that stands in its way.
 func widensItself(command string, ctx shell.Context) bool {
-	if !strings.Contains(command, "belay") {
-		return false
-	}
 	commands, _ := shell.Analyse(command, ctx)
 	return slices.ContainsFunc(flatten(commands), func(c shell.Command) bool {
-		has := func(words ...string) bool {
-			return slices.ContainsFunc(c.Args(), func(w shell.Word) bool { return slices.Contains(words, w.Value) })
+		for args := c.Args(); c.Program == "belay" && len(args) > 0; args = args[1:] {
+			if word := args[0].Value; len(args) > 1 && (word == "-C" || word == "--workspace") {
+				args = args[1:]
+			} else if !strings.HasPrefix(word, "-") {
+				return word == "trust" || word == "approve" && len(args) > 1
+			}
 		}
-		return c.Program == "belay" && has("approve", "trust") && !has("run", "check", "--help", "--dry-run")
+		return false
 	})
 }
 

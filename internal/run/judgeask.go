@@ -84,9 +84,10 @@ type pass struct {
 
 	// call is the tool call that it lasts for. If there is none it is for what an
 	// approved launch goes on to start, and parent is that launch's process.
-	call    string
-	parent  int
-	expires time.Time
+	call       string
+	background bool // it outlasts the call's result
+	parent     int
+	expires    time.Time
 }
 
 type passes struct {
@@ -135,11 +136,17 @@ func heldLaunches(c caller, command string, conv *guard.Conversation) (held []pa
 	return held
 }
 
-// readings returns a launch under each name that it goes by.
-func readings(l cage.Launch, v guard.Verdict, ctx shell.Context) (all []pass) {
+// readings returns a launch under each name that it goes by. With onward it adds
+// them as the program would hand them on.
+func readings(l cage.Launch, v guard.Verdict, ctx shell.Context, onward bool) (all []pass) {
 	commands, _ := shell.Launch(l.Path, l.Args, ctx)
 	for _, c := range commands {
-		if c.Place == shell.Here {
+		if c.Place != shell.Here {
+			continue
+		}
+		if all = append(all, newPass(c, v)); onward && c.Program == "git" {
+			// For an alias git starts itself again, with its own options already applied.
+			c.Dir, c.Words = ctx.Resolve(shell.GitDir(c)), slices.Concat(c.Words[:1], shell.Leading(c.Args(), shell.GitValued).Operands)
 			all = append(all, newPass(c, v))
 		}
 	}
@@ -147,20 +154,22 @@ func readings(l cage.Launch, v guard.Verdict, ctx shell.Context) (all []pass) {
 }
 
 // grant adds the passes of an approved call.
-func (p *passes) grant(call string, list []pass) {
+func (p *passes) grant(call string, background bool, list []pass) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, one := range list {
-		one.call, one.expires = call, time.Now().Add(callPatience)
+		one.call, one.background, one.expires = call, background, time.Now().Add(callPatience)
 		p.list = append(p.list[max(0, len(p.list)-maxPasses):], one)
 	}
 }
 
-// revoke drops what a call has not used.
+// revoke drops what a call has not used, or with none what any has not.
 func (p *passes) revoke(call string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.list = slices.DeleteFunc(p.list, func(one pass) bool { return one.call == call })
+	p.list = slices.DeleteFunc(p.list, func(one pass) bool {
+		return one.call != "" && !one.background && (call == "" || one.call == call)
+	})
 }
 
 // follow lets an approved launch hand its very arguments on to another program,
@@ -169,7 +178,7 @@ func (p *passes) follow(l cage.Launch, v guard.Verdict, ctx shell.Context) {
 	if len(l.Lineage) == 0 {
 		return
 	}
-	list := readings(l, v, ctx)
+	list := readings(l, v, ctx, true)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, one := range list {
@@ -180,7 +189,7 @@ func (p *passes) follow(l cage.Launch, v guard.Verdict, ctx shell.Context) {
 
 // use reports whether there was a pass for a launch, which is then spent.
 func (p *passes) use(l cage.Launch, v guard.Verdict, ctx shell.Context) bool {
-	list := readings(l, v, ctx)
+	list := readings(l, v, ctx, false)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.list = slices.DeleteFunc(p.list, func(one pass) bool { return time.Now().After(one.expires) })
@@ -208,7 +217,8 @@ func (p pass) covers(launch pass, lineage []int) bool {
 
 // fits reports whether text is pattern, with anything for each unknown part.
 func fits(pattern, text string) bool {
-	parts := strings.Split(pattern, shell.Unknown)
+	// The analysis puts a 0 before what it knows to be a number or a plain name.
+	parts := strings.Split(strings.ReplaceAll(pattern, "0"+shell.Unknown, shell.Unknown), shell.Unknown)
 	text, ok := strings.CutPrefix(text, parts[0])
 	if len(parts) == 1 {
 		return ok && text == ""
