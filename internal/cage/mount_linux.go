@@ -40,6 +40,7 @@ type builder struct {
 	program    string
 	frames     []int // to be made read-only at the end
 	listener   int
+	layers     map[string]*layer
 }
 
 // newBuilder mounts an empty root. It lies on top of the host's, where no path
@@ -99,6 +100,9 @@ func (b *builder) build(o *order, trees []int) error {
 	if err != nil {
 		return fmt.Errorf("change to the new root: %w", err)
 	}
+	for _, l := range b.layers {
+		closeAll(l.root)
+	}
 	b.host.forget()
 	b.cage.forget()
 	closeAll(append(b.frames, b.host.root)...)
@@ -114,9 +118,17 @@ func walkStep(c *codec, s *plan.Step) {
 	c.flag(&s.Writable)
 	c.flag(&s.Devices)
 	c.flag(&s.Optional)
+	list(c, &s.Masks, func(mask *plan.Step) {
+		number(c, &mask.Op)
+		c.text(&mask.Path)
+	})
 }
 
 func (b *builder) step(s plan.Step) error {
+	if s.Op == plan.Layer {
+		b.startLayer(s)
+		return nil
+	}
 	dir, name, err := b.cage.parent(s.Path)
 	if err != nil {
 		return err
@@ -127,6 +139,9 @@ func (b *builder) step(s plan.Step) error {
 	case plan.Folder:
 		return unix.Mkdirat(dir, name, s.Mode)
 	case plan.File:
+		if s.Data != "" {
+			return writeAt(dir, name, s.Mode, strings.NewReader(s.Data))
+		}
 		return unix.Mknodat(dir, name, unix.S_IFREG|s.Mode, 0)
 	case plan.Link:
 		return unix.Symlinkat(s.Data, dir, name)
@@ -138,6 +153,12 @@ func (b *builder) step(s plan.Step) error {
 		return b.cover(s)
 	case plan.Bind:
 		tree, err = b.clone(s)
+	case plan.Cache:
+		tree, err = b.cloneCache(s)
+	case plan.Plain:
+		tree, err = b.clonePlain(s.Data, "plain")
+	case plan.NeedFolder, plan.NeedFile:
+		return need(dir, name, s.Op == plan.NeedFolder)
 	case plan.Frame:
 		if tree, err = newMount("tmpfs", harmless, "mode", mode); err != nil {
 			return err
@@ -244,7 +265,8 @@ func (b *builder) listen(dir int, name string) (err error) {
 	return unix.Listen(b.listener, unix.SOMAXCONN)
 }
 
-// newMount returns a new, detached file system. options are keys and values.
+// newMount returns a new, detached file system. options are keys and values, with
+// an empty value for a flag.
 func newMount(kind string, attr int, options ...string) (int, error) {
 	context, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
 	if err != nil {
@@ -252,7 +274,12 @@ func newMount(kind string, attr int, options ...string) (int, error) {
 	}
 	defer closeAll(context)
 	for options = append(options, "source", kind); len(options) > 0; options = options[2:] {
-		if err := unix.FsconfigSetString(context, options[0], options[1]); err != nil {
+		if options[1] == "" {
+			err = unix.FsconfigSetFlag(context, options[0])
+		} else {
+			err = unix.FsconfigSetString(context, options[0], options[1])
+		}
+		if err != nil {
 			return -1, err
 		}
 	}

@@ -1,9 +1,112 @@
 package run
 
-import "github.com/belay-sh/belay/internal/cage"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay-sh/belay/internal/cache"
+	"github.com/belay-sh/belay/internal/cage"
+	"github.com/belay-sh/belay/internal/cage/plan"
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+// tidyAfter is how long a run lives before it looks after the caches' size.
+const tidyAfter = 20 * time.Second
 
 // prepareHome sets how the cage that is about to be built sees the user's files.
 func (s *supervisor) prepareHome(spec *cage.Spec) error {
-	spec.Strict = s.Policy.StrictHome
+	if spec.Strict = s.Policy.StrictHome; spec.Strict {
+		spec.Settings = gitSettingFiles(spec.Home, spec.Env)
+	}
+	if spec.Tier == cage.Full {
+		spec.Disguise = (&disguiser{workspace: s.Path, home: spec.Home, env: spec.Env, notify: s.notify}).disguise
+		spec.Copies = sshCopies(spec)
+	}
+	if !s.Policy.Caches {
+		return nil
+	}
+	if err := s.prepareCaches(spec); err != nil {
+		return fmt.Errorf("prepare the tool caches: %w; set caches = false to run without them", err)
+	}
+	tidy := time.AfterFunc(tidyAfter, func() { cache.Tidy(s.Env.StateDir) })
+	s.onClose(func() { tidy.Stop() })
 	return nil
+}
+
+// prepareCaches overlays the caches that it can, and moves the others.
+func (s *supervisor) prepareCaches(spec *cage.Spec) error {
+	tools, id := cache.NewTools(spec.Home, spec.Env), filepath.Base(s.storeDir())
+	// A cache that the user has made writable is meant to be the host's own.
+	writable := append([]string{s.Path}, spec.Write...)
+	caches := slices.DeleteFunc(tools.Caches(), func(c cache.Cache) bool {
+		return slices.ContainsFunc(writable, func(dir string) bool { return tree.Within(c.Path, dir) })
+	})
+	moved := caches
+	if spec.Tier == cage.Full {
+		switch lease, err := s.takeLayers(id); {
+		case err == nil:
+			spec.Layers, moved = lease.Dir, nil
+			for _, c := range caches {
+				if c.Foreign() {
+					moved = append(moved, c)
+				} else {
+					spec.Caches = append(spec.Caches, plan.ToolCache{Path: c.Path, Mixed: c.Mixed})
+				}
+			}
+			setEnv(spec, tools.Mounted(s.Path))
+		case !errors.Is(err, cache.ErrNoLayers):
+			return err
+		}
+	}
+	if len(moved) == 0 {
+		return nil
+	}
+	lease, err := cache.Shared(s.Env.StateDir, id, s.Path)
+	if err != nil {
+		return err
+	}
+	s.onClose(lease.Close)
+	spec.Write = append(slices.Clip(spec.Write), lease.Dir)
+	setEnv(spec, tools.Move(moved, lease.Dir, s.Path))
+	return nil
+}
+
+// takeLayers returns a place for overlays, unless the kernel has refused them there.
+func (s *supervisor) takeLayers(id string) (*cache.Lease, error) {
+	lease, err := cache.Layers(s.Env.StateDir, id, s.Path)
+	if err != nil {
+		return nil, err
+	}
+	refused := func() bool {
+		_, err := os.Lstat(filepath.Join(lease.Dir, cage.NoOverlay))
+		return err == nil
+	}
+	if refused() {
+		lease.Abandon()
+		return nil, cache.ErrNoLayers
+	}
+	s.onClose(func() {
+		if refused() {
+			s.notify("the kernel refused an overlay, so this run's tool caches started empty; later runs move them by variables")
+		}
+		lease.Close()
+	})
+	return lease, nil
+}
+
+func setEnv(spec *cage.Spec, entries []string) {
+	for _, entry := range entries {
+		name, _, _ := strings.Cut(entry, "=")
+		spec.Env = append(slices.DeleteFunc(spec.Env, func(other string) bool { return strings.HasPrefix(other, name+"=") }), entry)
+	}
+}
+
+func configHome(home string, env []string) string {
+	return cmp.Or(plan.Getenv(env, "XDG_CONFIG_HOME"), home+"/.config")
 }

@@ -16,6 +16,9 @@ type place struct {
 	ours bool
 	// pins collects the paths that must stay put in the enclosing Bind.
 	pins *[]string
+	// listed is inherited from the node, and layer from the enclosing cache.
+	listed bool
+	layer  *layer
 }
 
 // sealed reports whether the folder is ours and ends up read-only.
@@ -29,12 +32,18 @@ func (p *planner) emit(n *node, at place) error {
 	if a == inherit {
 		a = at.access
 	}
-	if n.access == writable || n.access == scratch {
+	if n.access == writable || n.access == scratch || n.access == layered {
 		p.allow(n.path, Write)
 	}
+	if at.access == layered && n.link == "" {
+		p.needInCache(n, at)
+	}
+	listed := n.listed || at.listed && n.access == inherit
 	switch {
+	case a == layered:
+		return p.emitCache(n, at)
 	case n.own != nil:
-		if op := n.own[0].Op; at.ours && (op == Scratch || op == Cover) {
+		if op := n.own[0].Op; at.ours && (op == Scratch || op == Cover || op == Frame) {
 			n.file = op == Cover
 			p.create(n, 0)
 		}
@@ -46,14 +55,16 @@ func (p *planner) emit(n *node, at place) error {
 	case a == hidden:
 		// Search permission alone lets a grant inside be reached by its name.
 		mode := uint32(0)
-		if len(n.children) > 0 {
+		if listed {
+			mode = 0o555
+		} else if len(n.children) > 0 {
 			mode = 0o111
 		}
 		p.emitSealed(n, at, mode)
 	default:
 		p.step(Step{Op: Folder, Path: n.path, Mode: 0o755})
 	}
-	return p.emitChildren(n, place{access: a, ours: true})
+	return p.emitChildren(n, place{access: a, ours: true, listed: listed})
 }
 
 func (p *planner) emitChildren(n *node, at place) error {

@@ -36,6 +36,9 @@ func (p *planner) setEnv() {
 	p.setenv("PATH", BinDir+":"+search)
 	p.setenv("BELAY_SOCKET", SocketPath)
 	p.setenv("XDG_RUNTIME_DIR", p.runtimeDir())
+	if p.gitSettings != "" {
+		p.setenv(gitVariable, strings.TrimSpace(p.getenv(gitVariable)+p.gitSettings))
+	}
 	if pwd := p.getenv("PWD"); pwd != "" && p.resolve(pwd).path != p.plan.Dir {
 		p.setenv("PWD", p.plan.Dir)
 	}

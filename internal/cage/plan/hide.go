@@ -12,6 +12,7 @@ import (
 type target struct {
 	resolved
 	private bool // the cage must not be able to create it either
+	store   bool // a credential store that the user did not name
 }
 
 // addPrivate finds belay's own files: the folders that the policy names, and
@@ -61,18 +62,20 @@ func (p *planner) addHidden() error {
 		targets = append(targets, target{resolved: r})
 	}
 	for _, r := range p.private {
-		targets = append(targets, target{r, true})
+		targets = append(targets, target{resolved: r, private: true})
 	}
 	for _, t := range targets {
 		for _, alias := range p.aliases(t.path)[1:] {
 			if r := p.resolve(alias); !slices.Contains(p.granted, r.path) {
-				targets = append(targets, target{r, t.private})
+				targets = append(targets, target{r, t.private, t.store})
 			}
 		}
 	}
 
 	for _, t := range targets {
-		p.hide(t.resolved)
+		if !p.mask(t) {
+			p.hide(t.resolved)
+		}
 	}
 	if p.host.User.FromRoot {
 		for _, t := range targets {
@@ -103,6 +106,7 @@ func (p *planner) hide(r resolved) {
 	}
 	if r.path != "/" && p.view(r.path).fromHost() {
 		p.set(r, hidden)
+		p.concealed = append(p.concealed, r.path)
 	}
 }
 
@@ -126,7 +130,7 @@ func (p *planner) hold(t target) error {
 		around = path.Dir(t.path)
 	}
 	view := p.view(around)
-	if !view.fromHost() || !t.private && (view == writable || within(around, p.workspace)) {
+	if !view.fromHost() || view == layered || !t.private && (view == writable || within(around, p.workspace)) {
 		return nil
 	}
 	// Nix and Guix link dotfiles into these. Nothing in them is ever replaced, and
@@ -174,7 +178,7 @@ func (p *planner) secretTargets() []target {
 		if withinAny(r.path, opened) || slices.Contains(p.granted, r.path) || r.path == "/" || within(p.home, r.path) {
 			return false
 		}
-		targets = append(targets, target{resolved: r})
+		targets = append(targets, target{resolved: r, store: true})
 		return true
 	}
 	for _, r := range p.secrets() {

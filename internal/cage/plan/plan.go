@@ -33,15 +33,6 @@ type Policy struct {
 	HomeView
 }
 
-// HomeView says how the cage's view of the user's files departs from the host's.
-type HomeView struct {
-	// Strict hides the whole home folder, but for toolchains and grants.
-	Strict bool
-	// HostEnv holds the caller's variables, which say where its credential stores
-	// are even if the command gets others.
-	HostEnv []string
-}
-
 // Host holds the facts about the machine.
 type Host struct {
 	Files     Files
@@ -90,6 +81,18 @@ const (
 	Scratch                // an empty writable file system with Mode, of at most Size bytes
 	Proc                   // the cage's processes
 	Ptys                   // the cage's pseudo-terminals
+
+	// These make the caches. Each names a folder in [HomeView.Layers] for its writes.
+
+	Layer // an overlay on the host's folder Data, kept in Path, and not yet in the cage
+	Cache // what the Layer kept in Data has at Path
+	Plain // a cache that starts empty, kept in Data
+	// Whiteout is one of a Layer's Masks.
+	Whiteout
+	// NeedFolder and NeedFile put back an entry of a cache that an earlier run has
+	// removed or replaced, so that something can be mounted on it.
+	NeedFolder
+	NeedFile
 )
 
 // Step is one action in building the cage's root.
@@ -104,6 +107,10 @@ type Step struct {
 	Writable bool
 	Devices  bool
 	Optional bool // nobody asked for it by name, so it may have vanished since
+
+	// For Layer only: a Folder, File or Whiteout each, parents first, with paths
+	// relative to Data. They lie over the host's files, whatever becomes of those.
+	Masks []Step
 }
 
 // Right is what Landlock allows on a path and beneath it.
@@ -143,7 +150,7 @@ func Make(policy Policy, host Host) (*Plan, error) {
 	p := &planner{policy: policy, host: host, root: &node{path: "/"}, stats: map[string]Info{}}
 	p.plan = &Plan{planner: p, Steps: make([]Step, 0, 128)}
 	p.addBase()
-	for _, add := range []func() error{p.addPrivate, p.addGrants, p.addHidden, p.addNames, p.setDir} {
+	for _, add := range []func() error{p.addPrivate, p.addGrants, p.addHome, p.addHidden, p.addStandIns, p.addNames, p.setDir} {
 		if err := add(); err != nil {
 			return nil, err
 		}
@@ -152,6 +159,7 @@ func Make(policy Policy, host Host) (*Plan, error) {
 	if err := p.emit(p.root, place{}); err != nil {
 		return nil, err
 	}
+	p.emitLayers()
 	return p.plan, nil
 }
 
@@ -175,6 +183,10 @@ type planner struct {
 	private   []resolved // see addPrivate
 	stores    []resolved // see secrets
 	mounts    []mount    // see aliases
+	concealed []string   // the paths that addHidden covered
+	// gitSettings is added to the variable in which git passes on its -c options.
+	gitSettings string
+	caches
 }
 
 // within reports whether path is dir or lies beneath it. Both are clean.

@@ -58,7 +58,7 @@ const dataSecrets = `
 `
 
 // stateSecrets lie in XDG_STATE_HOME.
-const stateSecrets = `belay bash/history zsh/history nvim/shada`
+const stateSecrets = `belay belay-caches bash/history zsh/history nvim/shada`
 
 // cacheSecrets lie in XDG_CACHE_HOME.
 const cacheSecrets = `huggingface/token huggingface/stored_tokens git/credential`
@@ -94,9 +94,13 @@ func (p *planner) secrets() []resolved {
 		base := p.resolve(dir)
 		for name := range strings.FieldsSeq(table) {
 			r := p.resolveFrom(base, strings.ReplaceAll(name, "*", " "))
+			if len(p.policy.Caches) > 0 && len(r.links) > len(base.links) {
+				p.unlisted = append(p.unlisted, join(base.path, name))
+			}
 			// Most are missing, and one of those in a folder stands for them all.
 			if errors.Is(r.err, fs.ErrNotExist) && len(r.links) == len(base.links) {
 				if held[r.deepest] {
+					p.unlisted = append(p.unlisted, r.path)
 					continue
 				}
 				held[r.deepest] = true

@@ -14,9 +14,10 @@ const (
 	hidden
 	frame   // the cage's own, read-only
 	scratch // the cage's own, writable
+	layered // a cache: the host's files, with writes kept apart
 )
 
-func (a access) fromHost() bool { return a == readOnly || a == writable }
+func (a access) fromHost() bool { return a == readOnly || a == writable || a == layered }
 
 // node is a path that some rule names, or a folder on the way to one. The rule
 // nearest to a path decides, which is how the more specific rule wins.
@@ -28,6 +29,8 @@ type node struct {
 	frozen     bool   // a host folder that shows only the entries it has now
 	optional   bool   // merely found in a frozen folder
 	mustFreeze bool   // failing to freeze it is an error
+	listed     bool   // hidden, but what the cage has in it may be listed
+	layer      *layer // of a cache, unless it starts empty
 	own        []Step // steps that make something which does not come from the host
 	children   map[string]*node
 }
@@ -38,6 +41,17 @@ func (p *planner) node(name string) *node {
 	for part := range strings.SplitSeq(name, "/") {
 		if part != "" {
 			n = n.child(part)
+		}
+	}
+	return n
+}
+
+// find returns the node at name, or nil.
+func (p *planner) find(name string) *node {
+	n := p.root
+	for part := range strings.SplitSeq(name, "/") {
+		if part != "" && n != nil {
+			n = n.children[part]
 		}
 	}
 	return n

@@ -1,0 +1,95 @@
+package cache
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// Move returns the variables that put caches in dir, for a cage that cannot have
+// overlays. A tool that can also read a second cache is given the user's.
+func (t *Tools) Move(caches []Cache, dir, workspace string) (env []string) {
+	set := func(name, value string) { env = append(env, name+"="+value) }
+	for _, c := range caches {
+		own := filepath.Join(dir, strings.ToLower(c.variable))
+		switch c.variable {
+		case "":
+			continue
+		case "XDG_CACHE_HOME":
+			// These are installed there, and would be lost from sight.
+			if browsers := existing(c.Path + "/ms-playwright"); browsers != "" && t.getenv("PLAYWRIGHT_BROWSERS_PATH") == "" {
+				set("PLAYWRIGHT_BROWSERS_PATH", browsers)
+			}
+		case "GOPATH":
+			// The first entry takes the checksum database.
+			own += ":" + t.goPath()
+		case "GOMODCACHE":
+			if downloads := existing(c.Path + "/cache/download"); downloads != "" {
+				set("GOPROXY", "file://"+escapeURL(downloads)+","+cmp.Or(t.getenv("GOPROXY"), "https://proxy.golang.org,direct"))
+			}
+		case "npm_config_cache":
+			if t.getenv("NPM_CONFIG_CACHE") != "" {
+				set("NPM_CONFIG_CACHE", own)
+			}
+		case "pnpm_config_store_dir":
+			env = append(env, t.pinStore(workspace, own)...)
+			continue
+		case "YARN_CACHE_FOLDER":
+			// Yarn 1 follows XDG_CACHE_HOME, and later ones take this for the project's.
+			if t.getenv(c.variable) == "" {
+				continue
+			}
+		case "CARGO_HOME":
+			lendCargo(c.Path, dir, filepath.Base(own))
+		case "GRADLE_USER_HOME":
+			if existing(c.Path+"/caches/modules-2") != "" && t.getenv("GRADLE_RO_DEP_CACHE") == "" {
+				set("GRADLE_RO_DEP_CACHE", c.Path+"/caches")
+			}
+		case "MAVEN_USER_HOME":
+			// That variable moves only the wrapper's downloads. Maven splits this one at spaces.
+			if !strings.ContainsAny(own+c.Path, " \t\n") {
+				set("MAVEN_OPTS", strings.TrimSpace(t.getenv("MAVEN_OPTS")+" -Dmaven.repo.local="+own+"/repository -Dmaven.repo.local.tail="+c.Path+"/repository"))
+			}
+		}
+		set(c.variable, own)
+	}
+	return env
+}
+
+// lendCargo links cargo's settings and downloaded crates into its new home. The
+// crates are linked when that is first made.
+func lendCargo(host, dir, name string) {
+	if existing(host) == "" {
+		return
+	}
+	// The root keeps a caged command's symlinks from leading anywhere.
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return
+	}
+	defer func() { _ = root.Close() }()
+	fresh := root.Mkdir(name, 0o700) == nil
+	for _, file := range []string{"config.toml", "config"} {
+		if existing(host+"/"+file) != "" {
+			_ = root.Symlink(host+"/"+file, name+"/"+file) // most often it is there
+		}
+	}
+	if !fresh {
+		return
+	}
+	registries, _ := os.ReadDir(host + "/registry/cache")
+	for _, registry := range registries {
+		folder := "/registry/cache/" + registry.Name()
+		_ = root.MkdirAll(name+folder, 0o700)
+		crates, _ := os.ReadDir(host + folder)
+		for _, crate := range crates {
+			_ = root.Symlink(host+folder+"/"+crate.Name(), name+folder+"/"+crate.Name()) // else it is downloaded
+		}
+	}
+}
+
+// escapeURL escapes what has a meaning in a URL's path, or in GOPROXY's list.
+func escapeURL(name string) string {
+	return strings.NewReplacer("%", "%25", " ", "%20", ",", "%2C", "|", "%7C", "?", "%3F", "#", "%23").Replace(name)
+}
