@@ -47,7 +47,13 @@ type Lease struct {
 	overlays bool
 }
 
-func roots(state string) [2]string { return [2]string{state + "/caches", state + "-caches"} }
+func roots(state string) [2]string {
+	// No other user can pass through root's home, and commands never run as root.
+	if strings.HasPrefix(state, "/root/") && os.Geteuid() == 0 && unix.Access("/var/cache", unix.W_OK) == nil {
+		return [2]string{state + "/caches", "/var/cache/belay"}
+	}
+	return [2]string{state + "/caches", state + "-caches"}
+}
 
 // Layers takes a set for overlays. Two mounts of one upper folder would corrupt
 // it, so a second run at the same time gets another. id names the workspace.
@@ -86,6 +92,23 @@ func Shared(state, id, workspace string) (*Lease, error) {
 		return nil, err
 	}
 	return l, l.begin(workspace)
+}
+
+// HandOver gives a shared set to the user as whom root runs a command. It reports
+// whether that user can get there without a mount.
+func (l *Lease) HandOver(uid, gid int) (reachable bool) {
+	if os.Lchown(l.Dir, uid, gid) != nil {
+		return false
+	}
+	reachable = true
+	for dir, depth := l.set, 0; dir != "/"; dir, depth = filepath.Dir(dir), depth+1 {
+		if depth < 3 {
+			_ = os.Chmod(dir, 0o711)
+		}
+		var st unix.Stat_t
+		reachable = reachable && unix.Stat(dir, &st) == nil && (st.Mode&0o001 != 0 || int(st.Uid) == uid)
+	}
+	return reachable
 }
 
 func take(set string, how int) (*Lease, error) {

@@ -60,7 +60,8 @@ func (t *Tools) Move(caches []Cache, dir, workspace string) (env []string) {
 // lendCargo links cargo's settings and downloaded crates into its new home. The
 // crates are linked when that is first made.
 func lendCargo(host, dir, name string) {
-	if existing(host) == "" {
+	// What root made there would be closed to the command.
+	if os.Geteuid() == 0 || existing(host) == "" {
 		return
 	}
 	// The root keeps a caged command's symlinks from leading anywhere.

@@ -8,10 +8,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/belay-sh/belay/internal/cache"
 	"github.com/belay-sh/belay/internal/cage"
+	"github.com/belay-sh/belay/internal/cage/account"
 	"github.com/belay-sh/belay/internal/cage/plan"
 	"github.com/belay-sh/belay/internal/tree"
 )
@@ -72,9 +74,24 @@ func (s *supervisor) prepareCaches(spec *cage.Spec) error {
 		return err
 	}
 	s.onClose(lease.Close)
+	if os.Geteuid() == 0 && !lease.HandOver(commandIDs(spec)) && spec.Tier != cage.Full {
+		return nil
+	}
 	spec.Write = append(slices.Clip(spec.Write), lease.Dir)
 	setEnv(spec, tools.Move(moved, lease.Dir, s.Path))
 	return nil
+}
+
+// commandIDs returns who the command will run as, when root starts it. What is
+// wrong with either source, the cage will say.
+func commandIDs(spec *cage.Spec) (uid, gid int) {
+	var named account.Account
+	if spec.User != "" {
+		named, _ = account.Lookup(spec.User)
+	}
+	var st syscall.Stat_t
+	_ = syscall.Stat(spec.Workspace, &st)
+	return cmp.Or(named.UID, int(st.Uid), plan.ReservedID), cmp.Or(named.GID, int(st.Gid), plan.ReservedID)
 }
 
 // takeLayers returns a place for overlays, unless the kernel has refused them there.

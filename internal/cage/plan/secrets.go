@@ -60,6 +60,9 @@ const dataSecrets = `
 // stateSecrets lie in XDG_STATE_HOME.
 const stateSecrets = `belay belay-caches bash/history zsh/history nvim/shada`
 
+// rootsCaches is where root's runs keep the caches that variables lead to.
+const rootsCaches = "/var/cache/belay"
+
 // cacheSecrets lie in XDG_CACHE_HOME.
 const cacheSecrets = `huggingface/token huggingface/stored_tokens git/credential`
 
@@ -122,6 +125,9 @@ func (p *planner) secrets() []resolved {
 		}
 		add(p.getenv(base.variable), base.table)
 		add(Getenv(p.policy.HostEnv, base.variable), base.table)
+	}
+	if p.host.User.Caller == 0 && p.resolve(rootsCaches).err == nil {
+		add(rootsCaches, ".")
 	}
 	for entry := range strings.FieldsSeq(movedSecrets) {
 		variable, name, _ := strings.Cut(entry, "/")

@@ -71,6 +71,10 @@ func (p *planner) addStandIn(s StandIn) {
 	}
 	p.own(frame, step)
 	p.node(s.Path).file = step.Op != Folder
+	// git warns of a folder with tracked files that it cannot list.
+	for dir := path.Dir(s.Path); step.Op != Cover && p.view(dir) == hidden; dir = path.Dir(dir) {
+		p.node(dir).listed = true
+	}
 }
 
 // isFolder reports whether no rule so far makes name, or one above it, a file.
