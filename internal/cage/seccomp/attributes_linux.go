@@ -1,6 +1,7 @@
 package seccomp
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -16,6 +17,7 @@ import (
 
 const (
 	atCwd        = 1<<64 + unix.AT_FDCWD
+	shortPath    = 192
 	maxXattr     = 1 << 16
 	maxXattrName = 256
 )
@@ -30,6 +32,12 @@ const (
 func viaDescriptor(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 func (c *call) readPath(at uint64) (string, error) {
+	// Most are short, and this is the broker's most frequent read.
+	if data, err := c.peek(span(at, min(shortPath, chunk-at%chunk))); err == nil {
+		if name, _, ended := bytes.Cut(data, []byte{0}); ended {
+			return string(name), nil
+		}
+	}
 	name, err := c.readString(at, unix.PathMax)
 	if errors.Is(err, unix.E2BIG) {
 		err = unix.ENAMETOOLONG
