@@ -37,7 +37,7 @@ func (e *BlockedError) Error() string {
 }
 
 const offer = "Or do without them: add --cage landlock, or put cage = \"landlock\" in ~/.config/belay/config.toml.\n" +
-	"That tier is weaker: the host's processes and hidden files' names are visible, and nothing inside the workspace can be hidden or read-only."
+	"That tier is weaker: the host's processes are visible, /tmp and the loopback ports are shared, and nothing inside the workspace can be hidden or read-only."
 
 func (e *BlockedError) remedy() string {
 	text := fmt.Sprintf("user namespaces are blocked here, so the cage cannot be built (%v)\n", e.Err)

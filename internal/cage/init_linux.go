@@ -218,7 +218,7 @@ func brokerFor(o *order, procs proc.Table, ruleset int) *seccomp.Broker {
 		}
 	}
 	if o.tier() == Landlock {
-		b.SharedTemp, b.Backing = o.shared, o.own+"/"+plan.SharedName
+		b.Listed, b.SharedTemp, b.Backing = o.listed, o.shared, o.own+"/"+plan.SharedName
 		b.Confine = func() error { return enforce(ruleset) }
 	}
 	for _, s := range o.steps {

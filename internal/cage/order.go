@@ -26,8 +26,8 @@ type order struct {
 	admit   bool
 
 	// The Landlock tier has these in place of steps; see [plan.Allowlist].
-	own                   string // the cage's own folder
-	found, closed, shared []string
+	own                           string // the cage's own folder
+	found, closed, listed, shared []string
 }
 
 // walk visits every field, so that one function defines both directions. Strings
@@ -53,6 +53,7 @@ func (o *order) walk(c *codec) {
 	c.text(&o.own)
 	list(c, &o.found, c.text)
 	list(c, &o.closed, c.text)
+	list(c, &o.listed, c.text)
 	list(c, &o.shared, c.text)
 }
 

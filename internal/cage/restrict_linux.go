@@ -29,7 +29,7 @@ func (o *order) filter() seccomp.Options {
 	if o.tier() == Landlock {
 		return seccomp.Options{
 			Shared: true, Sockets: true, Signals: !landlock.Signals(), Supervise: true,
-			Truncation: !landlock.Truncation(), Names: o.network, Init: unix.Getpid(),
+			Truncation: !landlock.Truncation(), Names: o.network, Init: unix.Getpid(), Launcher: unix.Gettid(),
 		}
 	}
 	return seccomp.Options{Sockets: !landlock.Sockets(), Signals: !landlock.Signals(), Supervise: true, NoSetID: o.fromRoot}

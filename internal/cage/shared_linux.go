@@ -31,7 +31,7 @@ func (c *Cage) prepareShared(o *order, user plan.User) (err error) {
 	}
 	c.plan.Env = list.Env
 	o.steps, o.own, o.env = nil, c.own.path, list.Env
-	o.grants, o.found, o.closed, o.shared = list.Grants, list.Found, list.Closed, list.Shared
+	o.grants, o.found, o.closed, o.listed, o.shared = list.Grants, list.Found, list.Closed, list.Listed, list.Shared
 	return nil
 }
 
@@ -64,7 +64,7 @@ func (c *Cage) Gaps() []string {
 	}
 	gaps := []string{
 		"nothing inside the workspace is read-only",
-		"hidden files' names and the host's processes are visible",
+		"the host's processes are visible",
 		"local programs can reach the command's ports",
 	}
 	if !plan.ForABI(c.abi).Signals() {

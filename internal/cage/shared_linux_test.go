@@ -73,6 +73,11 @@ func TestLandlockHidesSecrets(t *testing.T) {
 		for _, name := range []string{"~/.ssh/id", "key", "~/.netrc", "~/.config/gh/hosts.yml", "~/.local/state/belay/log", "~/.npmrc", "~/dotfiles/npmrc", w.root + "/elsewhere", "/proc/self/root$HOME/.netrc"} {
 			w.denies(private, "cat "+name, unix.EACCES)
 		}
+		for _, name := range []string{"~/.ssh", "~/.local/state/belay", "~/.config/gh", w.root + "/other"} {
+			w.check(os.MkdirAll(w.root+"/other", 0o700))
+			w.denies(private, "ls "+name, unix.EACCES)
+		}
+		w.allows(private, "ls / /tmp /dev ~/.config >/dev/null; cd; find . -name settings 2>&-; true", "./.config/tool/settings")
 		w.allows(private, "cat ~/.config/tool/settings ~/notes; ls ~ | grep -x notes; head -c4 /etc/passwd", "abnotes\nroot")
 		w.allows(spec{Read: w.paths(".ssh/id", w.root+"/elsewhere")}, "cat ~/.ssh/id "+w.root+"/elsewhere", secret+secret)
 		w.denies(spec{Hide: w.paths("notes")}, "cat ~/notes", unix.EACCES)

@@ -28,9 +28,6 @@ const (
 	scopeSignal   = 1 << 1
 )
 
-// List is the right to see the names in a folder and in all beneath it.
-const List = Connect + 1
-
 // Landlock is what one version of it can enforce.
 type Landlock struct {
 	Files  uint64 // the file rights that it handles
@@ -76,8 +73,6 @@ func (l Landlock) Mask(right Right, folder bool) uint64 {
 	switch right {
 	case Read:
 		mask = fsExecute | fsReadFile | fsReadDir
-	case List:
-		mask = fsReadDir
 	case Write:
 		mask = l.Files &^ (fsMakeChar | fsMakeBlock | fsResolveUnix)
 	case Use:

@@ -32,6 +32,9 @@ type Allowlist struct {
 	// Closed holds the hidden paths and the folders above them. A rule is for a file
 	// and not a name, so none of Found gets one if it is the same file as one of these.
 	Closed []string
+	// Listed holds those of Closed whose entries may be seen. A rule for that would
+	// reach into the hidden folders beneath them, so the broker opens them.
+	Listed []string
 	// Shared holds the host's temporary folders, where the command may add names.
 	Shared []string
 	Env    []string
@@ -167,6 +170,10 @@ func (l *lister) visit(n *node, around access, above string, covered bool) error
 		above = n.path
 	case a == hidden:
 		l.list.Closed = append(l.list.Closed, n.path)
+		// Some tools list every folder on their way to the workspace.
+		if l.view(n.path) != hidden && n.own == nil || n.access == scratch || within(l.workspace, n.path) || n.path == l.home {
+			l.list.Listed = append(l.list.Listed, n.path)
+		}
 	case covered:
 	case whole(n) && slices.Contains(l.granted, n.path):
 		l.grant(n.path, Read)
@@ -175,7 +182,7 @@ func (l *lister) visit(n *node, around access, above string, covered bool) error
 		l.list.Found = append(l.list.Found, n.path)
 		covered = true
 	default:
-		l.list.Closed = append(l.list.Closed, n.path)
+		l.list.Closed, l.list.Listed = append(l.list.Closed, n.path), append(l.list.Listed, n.path)
 		entries, _ := l.host.Files.List(n.path) // what cannot be listed stays closed
 		for _, e := range entries {
 			if n.children[e.Name] == nil && e.Type&fs.ModeSymlink == 0 {
@@ -206,7 +213,6 @@ func (l *lister) checkInside(n *node, a access, above string) error {
 
 // addOwn grants what the full tier would have made for the cage.
 func (l *lister) addOwn(own string) {
-	l.grant("/", List)
 	// Landlock keeps the memory, descriptors and variables of other processes closed.
 	l.grant("/proc", Read)
 	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty", "ptmx"} {

@@ -47,6 +47,7 @@ type Broker struct {
 	// These count with Options.Shared. Reading the command before its first exec then
 	// takes a dumpable process, so the broker turns that off only as it lets one go on.
 	Writable   []string     // where modes, owners, times and attributes may change
+	Listed     []string     // folders that may be listed, though Landlock refuses
 	SharedTemp []string     // the host's temporary folders, where names may be added
 	Backing    string       // the cage's folder that those names lead to
 	Confine    func() error // puts the calling thread under the command's Landlock rules

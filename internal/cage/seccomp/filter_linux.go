@@ -26,7 +26,8 @@ type Options struct {
 	Shared     bool
 	Truncation bool // Landlock has no say in truncation
 	Names      bool // lookups are diverted
-	Init       int  // the broker's pid
+	// Init is the broker's process, and Launcher its thread that gets the filter.
+	Init, Launcher int
 }
 
 // Install puts the filter on the calling thread, which must be locked and have

@@ -61,9 +61,6 @@ func (c *call) kill() error {
 	if pid > 0 {
 		return c.onProcess(c.args[0])
 	}
-	if !c.broker.Options.Signals {
-		return errContinue // Landlock passes over the host's processes
-	}
 	group := -pid
 	if pid == 0 {
 		group, _ = unix.Getpgid(int(c.tid))

@@ -30,9 +30,9 @@ func sharedRules(o Options) []rule {
 		if o.Truncation {
 			add(fail(unix.EACCES), call, mode(unix.O_RDONLY), hasAny(flags, unix.O_TRUNC))
 		}
-		// These may be for a new terminal or for a name in /tmp; see [call.open].
-		add(notify, call, hasAny(flags, unix.O_ACCMODE|unix.O_CREAT))
-		add(notify, call, condition{arg: flags, mask: unix.O_NOFOLLOW | unix.O_PATH, value: unix.O_NOFOLLOW})
+		// See [call.open].
+		add(allow, call, hasAny(flags, unix.O_PATH))
+		add(notify, call, hasAny(flags, unix.O_ACCMODE|unix.O_CREAT|unix.O_NOFOLLOW|unix.O_DIRECTORY))
 		add(allow, call)
 	}
 	// The flags of the first are out of sight. The others are new enough for every
@@ -44,8 +44,7 @@ func sharedRules(o Options) []rule {
 		unix.SYS_FCHMOD, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2, unix.SYS_FCHOWN, unix.SYS_FCHOWNAT, unix.SYS_UTIMENSAT,
 		unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR, unix.SYS_FREMOVEXATTR,
 		unix.SYS_MKDIRAT, unix.SYS_UNLINKAT, unix.SYS_LINKAT, unix.SYS_SYMLINKAT,
-		unix.SYS_BIND, unix.SYS_LISTEN, unix.SYS_PIDFD_SEND_SIGNAL,
-		unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO) {
+		unix.SYS_BIND, unix.SYS_LISTEN, unix.SYS_PIDFD_SEND_SIGNAL) {
 		add(notify, call)
 	}
 	if o.Truncation {
@@ -64,11 +63,13 @@ func sharedRules(o Options) []rule {
 		add(fail(unix.EOPNOTSUPP), unix.SYS_IOCTL, condition{arg: 1, mask: 0xff00, value: family << 8}, condition{1, ioctlDirection, ioctlReadsOnly, true})
 	}
 
-	// Go's threads signal each other all the time, so this one is left to Landlock if
-	// it can. The init is in the command's domain for as long as the launcher lives.
-	add(deny, unix.SYS_TGKILL, is(0, uint32(o.Init)))
-	if o.Signals {
-		add(notify, unix.SYS_TGKILL)
+	for _, call := range []uint32{unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO} {
+		// The thread that starts the command is in its Landlock domain.
+		add(deny, call, is(0, uint32(o.Init)))
+		add(deny, call, is(0, uint32(o.Launcher)))
+		if o.Signals {
+			add(notify, call)
+		}
 	}
 	add(notify, unix.SYS_FCNTL, is(1, unix.F_SETOWN))
 	add(notify, unix.SYS_FCNTL, is(1, unix.F_SETOWN_EX))

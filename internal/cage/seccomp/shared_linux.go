@@ -17,6 +17,7 @@ import (
 // There the filter is the wall. So the broker answers "continue" only if what it
 // judged is in registers, or if the call is harmless whatever its arguments become.
 type shared struct {
+	listed  map[fileID]bool
 	ports   ports
 	names   names
 	sockets sync.Mutex
@@ -26,6 +27,12 @@ type shared struct {
 
 func (b *Broker) prepareShared() error {
 	b.bound, b.binder = map[uint64]bool{}, sync.OnceValue(b.startBinder)
+	b.listed = make(map[fileID]bool, len(b.Listed))
+	for _, name := range b.Listed {
+		if st := (unix.Stat_t{}); unix.Lstat(name, &st) == nil {
+			b.listed[fileID{st.Dev, st.Ino}] = true
+		}
+	}
 	if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); strings.TrimSpace(string(scope)) > "1" {
 		return errors.New("the landlock tier has to read the command's system calls, which kernel.yama.ptrace_scope forbids; set that to 1, or use --cage full")
 	}

@@ -30,7 +30,8 @@ func TestSharedFilter(t *testing.T) {
 		{unix.SYS_IOCTL, []uint64{0, unix.TIOCSTI}, deny, deny},
 		{unix.SYS_TGKILL, []uint64{8}, allow, notify},
 		{unix.SYS_TGKILL, []uint64{1<<32 | 7}, deny, deny},
-		{unix.SYS_KILL, []uint64{8}, notify, notify},
+		{unix.SYS_KILL, []uint64{8}, allow, notify},
+		{unix.SYS_KILL, []uint64{9}, deny, deny},
 		{unix.SYS_PRLIMIT64, []uint64{0}, allow, allow},
 		{unix.SYS_SETPRIORITY, []uint64{unix.PRIO_USER}, deny, deny},
 		{unix.SYS_IOPRIO_SET, []uint64{3}, deny, deny},
@@ -39,8 +40,8 @@ func TestSharedFilter(t *testing.T) {
 		{unix.SYS_SETSOCKOPT, []uint64{0, unix.SOL_IP, unix.IP_ADD_MEMBERSHIP}, fail(unix.ENOPROTOOPT), fail(unix.ENOPROTOOPT)},
 		{unix.SYS_SETSOCKOPT, []uint64{0, unix.SOL_TCP, unix.TCP_NODELAY}, allow, allow},
 	} {
-		newest := evaluate(t, Options{Shared: true, Sockets: true, Init: 7}, auditArch, c.call, c.args...)
-		oldest := evaluate(t, Options{Shared: true, Sockets: true, Init: 7, Signals: true, Truncation: true}, auditArch, c.call, c.args...)
+		newest := evaluate(t, Options{Shared: true, Sockets: true, Init: 7, Launcher: 9}, auditArch, c.call, c.args...)
+		oldest := evaluate(t, Options{Shared: true, Sockets: true, Init: 7, Launcher: 9, Signals: true, Truncation: true}, auditArch, c.call, c.args...)
 		if newest != c.newest || oldest != c.oldest {
 			t.Errorf("call %d%x gives %x and %x, want %x and %x", c.call, c.args, newest, oldest, c.newest, c.oldest)
 		}

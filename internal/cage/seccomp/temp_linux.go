@@ -123,7 +123,7 @@ func (c *call) create(e entry, f func() error) error {
 
 func (c *call) openShared(e entry, flags int, mode uint32) error {
 	// A plain open follows the link by itself.
-	if flags&(unix.O_CREAT|unix.O_NOFOLLOW) == 0 || flags&unix.O_PATH != 0 || flags&(unix.O_EXCL|unix.O_NOFOLLOW) == 0 && e.ours() {
+	if flags&(unix.O_EXCL|unix.O_NOFOLLOW) == 0 && e.ours() {
 		return errContinue
 	}
 	var fd int
@@ -134,10 +134,10 @@ func (c *call) openShared(e entry, flags int, mode uint32) error {
 		}
 		return err
 	}
-	err := errContinue
+	var err error
 	if flags&unix.O_CREAT != 0 {
 		err = c.create(e, open)
-	} else if e.ours() {
+	} else {
 		err = c.asCaller(open)
 	}
 	if err != nil {

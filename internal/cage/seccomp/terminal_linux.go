@@ -2,7 +2,6 @@ package seccomp
 
 import (
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -17,20 +16,8 @@ const (
 	slaveMajor   = 136
 )
 
-// open answers an open that Landlock would refuse, and that the full tier would
-// not. All others are left to Landlock.
-func (c *call) open() error {
-	name, err := c.readPath(c.args[1])
-	if err != nil {
-		return errContinue
-	}
-	flags := int(int32(c.args[2]))
-	if entry, ok := c.sharedEntry(int32(c.args[0]), name); ok {
-		return c.later(func() error { return c.openShared(entry, flags, uint32(c.args[3])) })
-	}
-	if !strings.HasPrefix(name, "/dev/") && !strings.HasPrefix(name, "/proc/") || name == "/dev/null" {
-		return errContinue
-	}
+// openTerminal answers an open that may be for one.
+func (c *call) openTerminal(name string, flags int) error {
 	if n, ok := map[string]string{"/dev/stdin": "0", "/dev/stdout": "1", "/dev/stderr": "2"}[name]; ok {
 		name = "/dev/fd/" + n
 	}
