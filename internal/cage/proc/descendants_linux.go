@@ -3,6 +3,7 @@ package proc
 import (
 	"bytes"
 	"os"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -18,10 +19,13 @@ func (t Table) members() ([]int, error) {
 		return nil, err
 	}
 	pids, seen := []int{t.Init}, map[int]bool{t.Init: true}
-	for i := 0; i < len(pids); i++ {
-		for _, pid := range children(pids[i]) {
-			if !seen[pid] {
-				pids, seen[pid] = append(pids, pid), true
+	// A parent that ends during a walk moves its children to one that has been passed.
+	for range 2 {
+		for i := 0; i < len(pids); i++ {
+			for _, pid := range children(pids[i]) {
+				if !seen[pid] {
+					pids, seen[pid] = append(pids, pid), true
+				}
 			}
 		}
 	}
@@ -57,7 +61,8 @@ func (t Table) family() (children func(pid int) []int, err error) {
 func (t Table) listedChildren(pid int) (children []int) {
 	task := strconv.Itoa(pid) + "/task/"
 	tids, _ := t.numbers(task) // none, if it is gone
-	for _, tid := range tids {
+	// The children of a thread that ends go to an older one.
+	for _, tid := range slices.Backward(tids) {
 		fd, err := unix.Openat(t.FD, task+strconv.Itoa(tid)+"/children", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			continue
