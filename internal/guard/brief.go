@@ -13,7 +13,7 @@ const (
 
 // brief returns the arguments that may be saved: a call's paths, or the first
 // line of its command with only plain words kept. Content never is.
-func (g *Guard) brief(c Call) map[string]any {
+func brief(c Call) map[string]any {
 	params := map[string]any{}
 	if command, ok := c.Params["command"].(string); ok && c.Capability == rails.Shell {
 		params["command"] = outline(command)

@@ -3,6 +3,7 @@ package guard
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -24,6 +25,9 @@ type subject struct {
 
 // complete fills in whichever of the capability and the server's tool is missing.
 func complete(c Call) Call {
+	if c.Server == rails.Filesystem && c.Capability == "" {
+		c = asOwnTool(c)
+	}
 	own := [][2]string{{rails.Shell, rails.ToolShell}, {rails.Read, rails.ToolView}, {rails.Write, rails.ToolEditor}, {rails.Write, rails.ToolBatchEdit}}
 	for _, pair := range own {
 		if c.Server == "" && c.Capability == pair[0] {
@@ -47,6 +51,28 @@ func complete(c Call) Call {
 	return c
 }
 
+// asOwnTool reads a call to an MCP server that is itself named filesystem, as the
+// protocol's reference server usually is, so that it is no way around the rules.
+func asOwnTool(c Call) Call {
+	switch verb, _, _ := strings.Cut(c.ServerTool, "_"); verb {
+	case "read":
+		c.ServerTool = rails.ToolView
+	case "list", "search", "get", "directory":
+		c.ServerTool, c.Lists = rails.ToolView, true
+	case "write", "edit", "create", "move":
+		c.ServerTool = rails.ToolEditor
+	}
+	paths, err := pathsOf(c.Params["paths"])
+	for _, name := range []string{"path", "source", "destination"} {
+		if path, ok := c.Params[name].(string); ok && err == nil {
+			paths = append(paths, path)
+			c.Params = maps.Clone(c.Params)
+			c.Params["paths"] = paths
+		}
+	}
+	return c
+}
+
 func (g *Guard) examine(c Call) *subject {
 	s := &subject{Call: complete(c), ctx: g.context(c.Dir)}
 	switch s.Capability {
@@ -57,7 +83,7 @@ func (g *Guard) examine(c Call) *subject {
 			s.err = errors.New("the call's command is missing, or is not a string")
 		}
 	case rails.Read, rails.Write:
-		s.paths, s.err = pathsOf(c.Params["paths"])
+		s.paths, s.err = pathsOf(s.Params["paths"])
 		for i, path := range s.paths {
 			if path == "~" || strings.HasPrefix(path, "~/") {
 				s.paths[i] = g.place.Home + path[1:]

@@ -119,7 +119,7 @@ func (g *Guard) Allowed(c Call, conv *Conversation) {
 	matched := g.matchWatched(c)
 	var n note
 	if len(g.config.Validators) > 0 && c.Capability != "" {
-		n = note{Capability: c.Capability, Matched: matched, Brief: g.brief(c)}
+		n = note{Capability: c.Capability, Matched: matched, Brief: brief(c)}
 		if whole := rails.JSON(c.Params); len(whole) <= maxWholeCall {
 			n.whole = json.RawMessage(whole)
 		}

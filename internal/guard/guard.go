@@ -63,6 +63,8 @@ type Call struct {
 	// Params holds the arguments, with "command" (a string) for a shell, and
 	// "paths" (a list) for a tool on files.
 	Params map[string]any
+	// Lists is set for a read that shows only names, which no built-in rule minds.
+	Lists bool
 	// Dir is the current folder. If it is empty, it is the workspace.
 	Dir string
 	// SubAgent is the type of the sub-agent that calls, if one does.

@@ -130,6 +130,8 @@ func (s *subject) findings() (found []builtin.Finding) {
 	check := builtin.CheckRead
 	if s.Capability == rails.Write {
 		check = builtin.CheckWrite
+	} else if s.Lists && s.Capability == rails.Read {
+		return nil
 	}
 	for _, path := range s.paths {
 		found = append(found, check(shell.Abs(s.ctx.Dir, path), s.ctx)...)

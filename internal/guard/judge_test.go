@@ -123,6 +123,8 @@ func TestRoles(t *testing.T) {
 	f.call(mcp("wiki", "get", nil), "deny role")
 	f.call(mcp("shell", "run", map[string]any{"command": "ls"}), "deny role")
 	f.call(edit("a", ""), "deny role")
+	f.call(mcp("filesystem", "write_file", nil), "deny role")
+	f.call(mcp("filesystem", "read_file", nil), "allow")
 	f.commands("allow", "rg x | head", "git log -3")
 	f.commands("deny cat", "cat a")
 	f.commands("deny role", "make", "head a >b", "head a; touch b", "head $(touch b)", "sed -i s/a/b/ a", "if (")
@@ -175,6 +177,9 @@ func TestSecretRulesMeetFileTools(t *testing.T) {
 	f := load(t, "", "")
 	f.call(read("README.md", "~/.ssh/id_ed25519"), "deny secret-read")
 	f.call(read("README.md"), "allow")
+	key := map[string]any{"path": "~/.ssh/id_ed25519"}
+	f.call(mcp("filesystem", "read_text_file", key), "deny secret-read")
+	f.call(mcp("filesystem", "get_file_info", key), "allow")
 	load(t, "", "rules.secrets = 'allow'").call(read("~/.ssh/id_ed25519"), "allow secret-read")
 }
 

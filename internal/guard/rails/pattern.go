@@ -15,14 +15,17 @@ const (
 	maxPatternBytes = 8 << 10
 	maxPatternSize  = 10000 // parts, with counted repeats written out
 	// maxWork bounds the searching done for one event, in bytes times parts.
-	maxWork = 1 << 28
+	maxWork = 1 << 26
 )
 
 // A Problem is a mistake in something that a user wrote. Cause lacks its subject.
 type Problem struct{ Cause, Remedy string }
 
 // A Budget bounds the searching done for one event. The zero value is unspent.
-type Budget struct{ spent int64 }
+type Budget struct {
+	spent  int64
+	folded map[string]string
+}
 
 // Exhausted reports whether a search was skipped, so that "no match" is not known.
 func (b *Budget) Exhausted() bool { return b.spent > maxWork }
@@ -32,19 +35,33 @@ func (b *Budget) spend(n int64) bool {
 	return !b.Exhausted()
 }
 
+// fold gives text in lower case, by way of upper case so that ſ becomes s.
+func (b *Budget) fold(text string) string {
+	folded, done := b.folded[text]
+	if !done {
+		if b.folded == nil {
+			b.folded = map[string]string{}
+		}
+		folded = strings.ToLower(strings.ToUpper(text))
+		b.folded[text] = folded
+	}
+	return folded
+}
+
 // A Pattern is a valid regex. It is compiled only when a text might match,
 // since most processes that load the rules need few of them.
 type Pattern struct {
 	text string
-	size int64
-	// needs holds strings that every match contains.
-	needs    []string
-	compiled func() *regexp.Regexp
+	// size is its number of parts, and classes what its Unicode classes add to that
+	// when it is parsed.
+	size, classes int64
+	needs         []need
+	compiled      func() *regexp.Regexp
 }
 
 // ParsePattern checks a regex.
 func ParsePattern(text string) (*Pattern, *Problem) {
-	tooLarge := &Problem{"has too large a regex", "shorten it, or lower its repeat counts"}
+	tooLarge := &Problem{"has too large a regex", "shorten it, lower its repeat counts, or use fewer Unicode classes"}
 	if len(text) > maxPatternBytes {
 		return nil, tooLarge
 	}
@@ -52,11 +69,15 @@ func ParsePattern(text string) (*Pattern, *Problem) {
 	if bad != nil {
 		return nil, bad
 	}
+	classes := classCost(expr)
+	if classes > maxPatternSize {
+		return nil, tooLarge
+	}
 	tree, err := syntax.Parse(expr, syntax.Perl)
 	if err != nil {
 		return nil, explainRegex(err)
 	}
-	p := &Pattern{text: text, size: size(tree), needs: needs(tree, nil)}
+	p := &Pattern{text: text, size: size(tree), classes: classes, needs: needs(tree, false, nil)}
 	if p.size > maxPatternSize {
 		return nil, tooLarge
 	}
@@ -67,20 +88,34 @@ func ParsePattern(text string) (*Pattern, *Problem) {
 func (p *Pattern) String() string { return p.text }
 
 // Size is a measure of what the pattern costs to compile and to run.
-func (p *Pattern) Size() int64 { return p.size }
+func (p *Pattern) Size() int64 { return p.size + p.classes }
 
 // Finds reports whether the pattern matches anywhere in text. A nil pattern does.
 func (p *Pattern) Finds(text string, b *Budget) bool {
 	if p == nil {
 		return true
 	}
-	length := int64(len(text))
-	for _, need := range p.needs {
-		if !b.spend(8+length/16) || !strings.Contains(text, need) {
+	for _, n := range p.needs {
+		if b.Exhausted() || !n.isIn(text, b) {
 			return false
 		}
 	}
-	return b.spend(32+length*p.size) && p.compiled().MatchString(text)
+	return b.spend(32+int64(len(text))*p.size) && p.compiled().MatchString(text)
+}
+
+// classCost is known before parsing, which is where the cost is: with (?i), the
+// parser visits every character of a range.
+func classCost(expr string) (cost int64) {
+	cost = 50 * int64(strings.Count(expr, `\p`)+strings.Count(expr, `\P`))
+	if !strings.Contains(expr, "(?") {
+		return cost
+	}
+	for _, after := range strings.Split(expr, "-")[1:] {
+		if strings.HasPrefix(after, `\x{`) || after != "" && after[0] >= 0xe0 {
+			cost += 1000
+		}
+	}
+	return cost
 }
 
 func size(re *syntax.Regexp) int64 {
@@ -97,19 +132,42 @@ func size(re *syntax.Regexp) int64 {
 	return min(n, maxPatternSize+1)
 }
 
-func needs(re *syntax.Regexp, found []string) []string {
+// A need is text that every match contains.
+type need struct {
+	text   string
+	folded bool
+	// first is set if the searched text must start with it.
+	first bool
+}
+
+func needs(re *syntax.Regexp, first bool, found []need) []need {
 	switch re.Op {
 	case syntax.OpLiteral:
-		// The replacement character also matches bytes that are not UTF-8.
-		if re.Flags&syntax.FoldCase == 0 && !slices.ContainsFunc(re.Rune, func(r rune) bool { return r == utf8.RuneError || !utf8.ValidRune(r) }) {
-			return append(found, string(re.Rune))
+		// Beyond ASCII, folding has special cases, and U+FFFD matches invalid bytes.
+		n := need{string(re.Rune), re.Flags&syntax.FoldCase != 0, first}
+		if n.folded {
+			n.text = strings.ToLower(n.text)
+		}
+		if slices.Max(re.Rune) < utf8.RuneSelf {
+			return append(found, n)
 		}
 	case syntax.OpConcat, syntax.OpCapture, syntax.OpPlus:
 		for _, sub := range re.Sub {
-			found = needs(sub, found)
+			found = needs(sub, first, found)
+			first = sub.Op == syntax.OpBeginText
 		}
 	}
 	return found
+}
+
+func (n need) isIn(text string, b *Budget) bool {
+	if n.folded {
+		text = b.fold(text)
+	}
+	if n.first {
+		return b.spend(16) && strings.HasPrefix(text, n.text)
+	}
+	return b.spend(16+int64(len(text))/64) && strings.Contains(text, n.text)
 }
 
 func explainRegex(err error) *Problem {

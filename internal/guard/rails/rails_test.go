@@ -1,11 +1,10 @@
 package rails
 
 import (
+	"math/rand/v2"
 	"regexp"
 	"strings"
 	"testing"
-
-	"pgregory.net/rapid"
 )
 
 func TestParseTarget(t *testing.T) {
@@ -29,7 +28,9 @@ func TestParseTarget(t *testing.T) {
 			t.Errorf("%q: got %q and %v, want %q", text, got, bad, want)
 		}
 	}
-	for _, text := range []string{"", "(a)", "shell(a", "shell(a) b", "rm -rf", "db:", "shell(()", `shell((?!a))`, `shell((a)\1)`, "shell([a-z&&[^b]])", "shell((a{999}){999})"} {
+	for _, text := range []string{"", "(a)", "shell(a", "shell(a) b", "rm -rf", "db:", "shell(()", `shell((?!a))`, `shell((a)\1)`, "shell([a-z&&[^b]])", "shell((a{999}){999})",
+		"shell((?i)" + strings.Repeat(`[B-\x{1e000}]`, 20) + ")",
+	} {
 		if _, bad := ParseTarget(text); bad == nil || bad.Cause == "" || bad.Remedy == "" {
 			t.Errorf("%q: got %v", text, bad)
 		}
@@ -58,7 +59,7 @@ func TestRustSyntax(t *testing.T) {
 // Whatever is accepted compiles, and neither the translation nor the search for
 // literals changes what a plain regex matches.
 func FuzzPattern(f *testing.F) {
-	for _, seed := range [][2]string{{`^rm\s+(-rf)+`, "rm -rf"}, {`(?i)a|b`, "B"}, {"(?x)a b", "ab"}, {`a(bc)*\x{fffd}`, "a\xff"}, {`[^]a]\Q(\E`, "b("}} {
+	for _, seed := range [][2]string{{`^rm\s+(-rf)+`, "rm -rf"}, {`(?i)a|b`, "B"}, {`(?i)^ask\b.*i`, "Aſ\u212a I"}, {`(?m)^(a)+b`, "x\naab"}, {`(^a)+b|^(c)d`, "cd"}, {"(?x)a b", "ab"}, {`a(bc)*\x{fffd}`, "a\xff"}, {`[^]a]\Q(\E`, "b("}} {
 		f.Add(seed[0], seed[1])
 	}
 	f.Fuzz(func(t *testing.T, expr, text string) {
@@ -95,16 +96,22 @@ func FuzzTarget(f *testing.F) {
 
 // Trust rests on Within, so it is compared with trying every tool.
 func TestWithinMeansNoMoreTools(t *testing.T) {
-	role := rapid.Custom(func(t *rapid.T) Role {
-		return Role{
-			Servers: rapid.SliceOfN(rapid.SampledFrom([]string{"*", Filesystem, "a", "b"}), 0, 3).Draw(t, "servers"),
-			Tools: rapid.SliceOfN(rapid.SampledFrom([]string{
-				"*", "view", "g*", "filesystem:*", "filesystem:view", "filesystem:s*", "a:*", "a:get", "a:get*", "a:g*", "b:get", "*:get", "c:*",
-			}), 0, 3).Draw(t, "tools"),
+	random := rand.New(rand.NewPCG(1, 2))
+	some := func(choices string) (chosen []string) {
+		all := strings.Fields(choices)
+		for range random.IntN(4) {
+			chosen = append(chosen, all[random.IntN(len(all))])
 		}
-	})
-	rapid.Check(t, func(t *rapid.T) {
-		inner, outer := role.Draw(t, "inner"), role.Draw(t, "outer")
+		return chosen
+	}
+	role := func() Role {
+		return Role{
+			Servers: some("* filesystem a b"),
+			Tools:   some("* view g* filesystem:* filesystem:view filesystem:s* a:* a:get a:get* a:g* b:get *:get c:*"),
+		}
+	}
+	for range 10000 {
+		inner, outer := role(), role()
 		want := true
 		for _, server := range []string{Filesystem, "a", "b", "c", "d"} {
 			tools := []string{"get", "gets", "go", "put", "view", "viewer"}
@@ -116,7 +123,7 @@ func TestWithinMeansNoMoreTools(t *testing.T) {
 			}
 		}
 		if got := inner.Within(outer); got != want {
-			t.Fatalf("got %v", got)
+			t.Fatalf("%+v within %+v: got %v", inner, outer, got)
 		}
-	})
+	}
 }

@@ -21,6 +21,8 @@ type View struct {
 	// Guards see it, but history and hooks do not count it as a read.
 	Incidental bool
 
+	// spell, if set, gives the spellings once a pattern needs them.
+	spell func() []map[string]any
 	cache map[string][]string
 }
 
@@ -28,6 +30,9 @@ type View struct {
 func (v *View) texts(argument string) []string {
 	if texts, ok := v.cache[argument]; ok {
 		return texts
+	}
+	if v.spell != nil {
+		v.Spellings, v.spell = v.spell(), nil
 	}
 	var texts []string
 	for _, params := range v.Spellings {
@@ -80,10 +85,10 @@ func CommandViews(commands []shell.Command, ctx shell.Context) []*View {
 			views = append(views, v)
 		}
 		if paths, onlyReads := builtin.Reads(c); len(paths) > 0 && !shell.Listed(listers, c.Program) {
-			ctx.Dir = c.Dir
-			v := FileView(Read, ToolView, nil, expand(paths, ctx), ctx)
-			v.Incidental = !onlyReads
-			views = append(views, v)
+			views = append(views, &View{
+				Capability: Read, Server: Filesystem, Tool: ToolView, Incidental: !onlyReads,
+				spell: func() []map[string]any { return spellPaths(nil, expand(paths, ctx), ctx) },
+			})
 		}
 	}
 	return views
@@ -117,10 +122,14 @@ func spell(c shell.Command) []string {
 	return texts
 }
 
-// FileView returns the view of a call on files. Its paths are spelt as given,
-// absolute, from the workspace, and with symlinks followed, since agents differ.
+// FileView returns the view of a call on files.
 func FileView(capability, tool string, params map[string]any, paths []string, ctx shell.Context) *View {
-	v := &View{Capability: capability, Server: Filesystem, Tool: tool}
+	return &View{Capability: capability, Server: Filesystem, Tool: tool, spell: func() []map[string]any { return spellPaths(params, paths, ctx) }}
+}
+
+// spellPaths gives paths as they came, absolute, from the workspace, and with
+// symlinks followed, since agents differ.
+func spellPaths(params map[string]any, paths []string, ctx shell.Context) (spellings []map[string]any) {
 	var lists [][]string
 	add := func(list []string) {
 		if slices.ContainsFunc(lists, func(have []string) bool { return slices.Equal(have, list) }) {
@@ -132,7 +141,7 @@ func FileView(capability, tool string, params map[string]any, paths []string, ct
 			maps.Copy(spelling, params)
 			spelling["paths"] = list
 		}
-		v.Spellings = append(v.Spellings, spelling)
+		spellings = append(spellings, spelling)
 	}
 	each := func(list []string, change func(string) string) []string {
 		changed := make([]string, len(list))
@@ -147,5 +156,5 @@ func FileView(capability, tool string, params map[string]any, paths []string, ct
 		add(list)
 		add(each(list, func(path string) string { return strings.TrimPrefix(path, ctx.Workspace+"/") }))
 	}
-	return v
+	return spellings
 }
