@@ -66,7 +66,7 @@ func sharedRules(o Options) []rule {
 	for _, call := range []uint32{unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO} {
 		// The thread that starts the command is in its Landlock domain.
 		add(deny, call, is(0, uint32(o.Init)))
-		add(deny, call, is(0, uint32(o.Launcher)))
+		add(notify, call, is(0, uint32(o.Launcher))) // its number is used again
 		if o.Signals {
 			add(notify, call)
 		}

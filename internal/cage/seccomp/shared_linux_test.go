@@ -31,7 +31,7 @@ func TestSharedFilter(t *testing.T) {
 		{unix.SYS_TGKILL, []uint64{8}, allow, notify},
 		{unix.SYS_TGKILL, []uint64{1<<32 | 7}, deny, deny},
 		{unix.SYS_KILL, []uint64{8}, allow, notify},
-		{unix.SYS_KILL, []uint64{9}, deny, deny},
+		{unix.SYS_KILL, []uint64{9}, notify, notify},
 		{unix.SYS_PRLIMIT64, []uint64{0}, allow, allow},
 		{unix.SYS_SETPRIORITY, []uint64{unix.PRIO_USER}, deny, deny},
 		{unix.SYS_IOPRIO_SET, []uint64{3}, deny, deny},
