@@ -2,6 +2,7 @@ package seccomp
 
 import (
 	"encoding/binary"
+	"errors"
 	"net/netip"
 	"testing"
 
@@ -51,7 +52,7 @@ func TestSharedFilter(t *testing.T) {
 func TestOnlyTheLoopbackIsLocal(t *testing.T) {
 	for _, dst := range []string{"192.0.2.1:80", "169.254.169.254:80", "224.0.0.251:5353", "255.255.255.255:67", "[2001:db8::1]:80", "[ff02::1]:80", "[::ffff:10.0.0.1]:80"} {
 		at, err := target(rawAddress(unix.AF_INET6, netip.MustParseAddrPort(dst)))
-		if err != nil || new(Broker).local(unix.IPPROTO_UDP, at) != unix.ENETUNREACH {
+		if err != nil || !errors.Is(new(Broker).local(unix.IPPROTO_UDP, at), unix.ENETUNREACH) {
 			t.Errorf("%s counts as local (%v)", dst, err)
 		}
 	}
