@@ -192,3 +192,13 @@ case $BELAY_SUBJECT in *secret*|sh) echo no route >&2; exit 3; esac
 		}
 	})
 }
+
+func TestHookApprovalIsUsedOnceByParallelCalls(t *testing.T) {
+	inBothPlaces(t, func(h *hooked) {
+		h.belay("approve", h.holds(h.bash("twine upload a")))
+		out, _ := h.sh(`for n in 1 2 3 4 5 6; do { belay hook claude <"$HOME/events/next" || echo failed; } & done; wait`)
+		if strings.Count(out, "Held for approval") != 5 || strings.Contains(out, "failed") {
+			h.Errorf("six calls got:\n%s", out)
+		}
+	})
+}

@@ -48,7 +48,11 @@ func newHooked(t *testing.T, caged bool) *hooked {
 	h.env = []string{"HOME=" + h.home, "PATH=" + binDir() + ":/usr/bin:/bin", "LC_ALL=C", "SERVICE_TOKEN=hunter2hunter2"}
 	h.write(".git/HEAD", "ref: refs/heads/main\n")
 	h.write("../.ssh/id_ed25519", "fake ssh key\n")
-	t.Cleanup(func() { h.endRun() })
+	t.Cleanup(func() {
+		h.endRun()
+		// The kernel leaves an overlay's work folder with no permissions.
+		_ = exec.Command("chmod", "-R", "u+rwX", h.home).Run()
+	})
 	return h
 }
 
