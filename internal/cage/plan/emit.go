@@ -52,6 +52,7 @@ func (p *planner) emit(n *node, at place) error {
 		p.step(Step{Op: Link, Path: n.path, Data: n.link})
 	case a.fromHost():
 		return p.emitHost(n, a, at)
+	case a == hidden && at.ours && n.file && betterMissing(n.path):
 	case a == hidden:
 		// Search permission alone lets a grant inside be reached by its name.
 		mode := uint32(0)

@@ -80,6 +80,13 @@ const movedSecrets = `
 	HISTFILE ZDOTDIR/.zsh_history
 `
 
+// betterMissing reports whether name is a store that some tool reads at every
+// start, and stops or warns unless it is readable or missing.
+func betterMissing(name string) bool {
+	base := path.Base(name)
+	return base == ".npmrc" || base == ".yarnrc.yml"
+}
+
 // secrets returns the credential stores, and missing ones for the folders where
 // they would appear.
 func (p *planner) secrets() []resolved {
