@@ -135,12 +135,11 @@ func existing(name string) string {
 	return name
 }
 
-// Foreign reports whether an overlay would make a cache useless although the user
-// can write to it. The kernel copies up nothing of another owner or group.
-func (c Cache) Foreign() bool {
+// Foreign reports whether an overlay would make a cache read-only for the user
+// with these ids. The kernel copies up nothing of another owner or group.
+func (c Cache) Foreign(uid, gid int) bool {
 	var st syscall.Stat_t
-	uid := os.Geteuid()
-	return uid != 0 && syscall.Stat(c.Path, &st) == nil && (int(st.Uid) != uid || int(st.Gid) != os.Getegid())
+	return syscall.Stat(c.Path, &st) == nil && (int(st.Uid) != uid || int(st.Gid) != gid) && uid != 0
 }
 
 // Mounted returns the variables for caches that are mounts, to which no hard link

@@ -66,7 +66,8 @@ func newOverlay(host int, s plan.Step) (root int, err error) {
 	// it, the kernel leaves this mark, and whoever provides Layers looks after crashes.
 	_ = unix.Unlinkat(work, "work/incompat/volatile/dirty", 0)
 	_ = unix.Unlinkat(work, "work/incompat/volatile", unix.AT_REMOVEDIR)
-	return newMount("overlay", harmless, "userxattr", "", "volatile", "", "upperdir", pathOf(upper), "workdir", pathOf(work),
+	// An index would be refused while the last run's overlay is being taken down.
+	return newMount("overlay", harmless, "userxattr", "", "volatile", "", "index", "off", "upperdir", pathOf(upper), "workdir", pathOf(work),
 		"lowerdir", pathOf(masks)+"/masks:"+pathOf(masks)+"/folders:"+pathOf(lower))
 }
 

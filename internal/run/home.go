@@ -18,8 +18,11 @@ import (
 	"github.com/belay-sh/belay/internal/tree"
 )
 
-// tidyAfter is how long a run lives before it looks after the caches' size.
-const tidyAfter = 20 * time.Second
+// How long a run lives before it looks after the caches' size, and their unmounting.
+const (
+	tidyAfter   = 20 * time.Second
+	lingerAfter = 50 * time.Millisecond
+)
 
 // prepareHome sets how the cage that is about to be built sees the user's files.
 func (s *supervisor) prepareHome(spec *cage.Spec) error {
@@ -54,13 +57,15 @@ func (s *supervisor) prepareCaches(spec *cage.Spec) error {
 		switch lease, err := s.takeLayers(id); {
 		case err == nil:
 			spec.Layers, moved = lease.Dir, nil
+			uid, gid := os.Geteuid(), os.Getegid()
 			for _, c := range caches {
-				if c.Foreign() {
+				if c.Foreign(uid, gid) {
 					moved = append(moved, c)
 				} else {
 					spec.Caches = append(spec.Caches, plan.ToolCache{Path: c.Path, Mixed: c.Mixed})
 				}
 			}
+			s.unmountLater(spec.Caches)
 			setEnv(spec, tools.Mounted(s.Path))
 		case !errors.Is(err, cache.ErrNoLayers):
 			return err
@@ -80,6 +85,28 @@ func (s *supervisor) prepareCaches(spec *cage.Spec) error {
 	spec.Write = append(slices.Clip(spec.Write), lease.Dir)
 	setEnv(spec, tools.Move(moved, lease.Dir, s.Path))
 	return nil
+}
+
+// unmountLater keeps the end of a run from waiting for its overlays, once it has
+// lasted long enough to have used them much.
+func (s *supervisor) unmountLater(caches []plan.ToolCache) {
+	var timer *time.Timer
+	release := make(chan func(), 1)
+	s.onStart = append(s.onStart, func() {
+		pid := s.cage.PID()
+		timer = time.AfterFunc(lingerAfter, func() {
+			var paths []string
+			for _, c := range caches {
+				paths = append(paths, c.Path)
+			}
+			release <- cache.Linger(pid, paths)
+		})
+	})
+	s.onClose(func() {
+		if timer != nil && !timer.Stop() {
+			(<-release)()
+		}
+	})
 }
 
 // commandIDs returns who the command will run as, when root starts it. What is
