@@ -26,7 +26,7 @@ func probe(name string, args []string) int {
 		"blocked-send": probeBlockedSend, "swap": probeSwap, "netlink": probeNetlink,
 		"call": probeCall, "type": probeType, "init": probeInit, "async": probeAsync,
 		"greet": probeGreet, "trace": probeTrace, "signals": probeSignals, "editor": probeEditor, "restricted": probeRestricted,
-		"change": probeChange, "touch": probeTouch, "pty": probePty, "query": probeQuery, "packet": probePacket, "wildcard": probeWildcard, "shm": probeShm,
+		"change": probeChange, "touch": probeTouch, "pty": probePty, "query": probeQuery, "packet": probePacket, "wildcard": probeWildcard, "shm": probeShm, "restart": probeRestart,
 	}[name](args)
 	if err != nil {
 		fmt.Println(err)

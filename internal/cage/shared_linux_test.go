@@ -206,6 +206,14 @@ func TestLandlockKeepsOffHostProcesses(t *testing.T) {
 	})
 }
 
+func TestLandlockCallsSurviveAChildsEnd(t *testing.T) {
+	landlockTier(t, func(w *world) {
+		w.write("work/d/a", "")
+		w.allows(spec{}, `for i in $(seq 100); do : & : & for j in 1 2 3 4 5; do echo d/*; done; wait; done | sort -u`, "d/a")
+		w.allows(spec{}, "belay probe restart", "ok")
+	})
+}
+
 func TestLandlockTerminals(t *testing.T) {
 	landlockTier(t, func(w *world) {
 		master, other, err := pty.Open()

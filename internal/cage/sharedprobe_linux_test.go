@@ -12,6 +12,8 @@ import (
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/cage/proc"
 )
 
 // The probes in this file try many ways to do one thing. Each prints the ways that
@@ -238,4 +240,15 @@ func probeShm(args []string) error {
 		err = errors.New("it is another file")
 	}
 	return err
+}
+
+// probeRestart checks that only SIGCHLD loses the power to interrupt a call.
+func probeRestart([]string) error {
+	for sig, want := range map[unix.Signal]bool{unix.SIGCHLD: false, unix.SIGUSR1: true} {
+		asked := proc.ActionOf(sig).Interrupting()
+		if proc.SetAction(sig, asked); (proc.ActionOf(sig) == proc.ActionOf(sig).Interrupting()) != want {
+			return fmt.Errorf("%v interrupts: %v", sig, !want)
+		}
+	}
+	return nil
 }
