@@ -42,12 +42,39 @@ linters:
         policy:
           files: ["**/internal/policy/**", "!$test"]
           list-mode: lax
-          allow: [github.com/belay-sh/belay/internal/ignore]
+          allow:
+            - github.com/belay-sh/belay/internal/egress
+            - github.com/belay-sh/belay/internal/guard/rails
+            - github.com/belay-sh/belay/internal/guard/shell
+            - github.com/belay-sh/belay/internal/ignore
           deny:
             - pkg: github.com/belay-sh/belay/
-              desc: the policy is a value, and knows nothing that acts on it
+              desc: the policy is a value, and imports only what validates it
+        egress:
+          files: ["**/internal/egress/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/belay-sh/belay/internal/egress]
+          deny:
+            - pkg: github.com/belay-sh/belay/
+              desc: the gate knows neither the cage nor the policy
+        guard:
+          files: ["**/internal/guard/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/belay-sh/belay/internal/guard]
+          deny:
+            - pkg: github.com/belay-sh/belay/
+              desc: the guard takes a call and rules, and gives a verdict
+            - pkg: os/exec
+              desc: the guard never runs what it judges
+        start-up:
+          files: ["**/internal/**", "!$test"]
+          deny:
+            - pkg: net/http
+              desc: it would slow the start of every command
+            - pkg: crypto/tls
+              desc: it would slow the start of every command
         history:
-          files: ["**/internal/history/**", "**/internal/merge/**", "**/internal/tree/**", "!$test"]
+          files: ["**/internal/history/**", "**/internal/merge/**", "**/internal/protect/**", "**/internal/tree/**", "!$test"]
           deny:
             - pkg: github.com/belay-sh/belay/internal/cage
               desc: history works without a cage
@@ -72,8 +99,13 @@ linters:
               desc: a tree knows only the store beneath it
         leaves:
           files:
+            - "**/internal/agent/**"
+            - "**/internal/audit/**"
+            - "**/internal/cache/**"
             - "**/internal/gitfile/**"
             - "**/internal/ignore/**"
+            - "**/internal/limit/**"
+            - "**/internal/secret/**"
             - "**/internal/store/**"
             - "**/internal/textdiff/**"
             - "**/internal/wire/**"
