@@ -190,6 +190,8 @@ func (d *disguiser) addEntry(r *repository, e gitfile.Entry) error {
 	case bytes.HasPrefix(content, []byte("\x00GITCRYPT")):
 		// git would encrypt the stand-in a second time, and commit that.
 		return errors.New("git-crypt keeps it")
+	case len(content) == 0 && onlyIntended(r, e.Path):
+		return errors.New("it is added, but not yet with its content")
 	case e.Mode == gitfile.ModeSymlink && (len(content) == 0 || len(content) >= unix.PathMax || bytes.IndexByte(content, 0) >= 0):
 		return fmt.Errorf("the symlink %q is malformed", e.Path)
 	case e.Mode == gitfile.ModeSymlink:
@@ -200,6 +202,22 @@ func (d *disguiser) addEntry(r *repository, e gitfile.Entry) error {
 	s.Content = string(content)
 	d.result.StandIns = append(d.result.StandIns, s)
 	return nil
+}
+
+// onlyIntended reports whether a file that is staged as empty may come from
+// `git add -N`, whose stand-in would be committed as a new, empty file.
+func onlyIntended(r *repository, rel string) bool {
+	if info, err := os.Lstat(filepath.Join(r.top, rel)); err != nil || info.Size() == 0 {
+		return false
+	}
+	committed := false
+	if head, ok := gitfile.Resolve(gitfile.Disk(r.gitDir), gitfile.Disk(r.common), "HEAD"); ok {
+		r.git.Versions([]gitfile.ID{head}, []string{rel}, 1, func(string, gitfile.Entry) bool {
+			committed = true
+			return true
+		})
+	}
+	return !committed
 }
 
 // exclude has git ignore a repository's hidden paths. Covering info/exclude works
