@@ -35,6 +35,8 @@ func TestToolsGo(t *testing.T) {
 	d.onHost("echo require example.test/new v1.0.0 >>go.mod")
 	// What the user has compiled is not compiled again.
 	d.expect(d.caged("full", `go list -f '{{.Stale}}' testing example.test/old`), "false\nfalse\n")
+	// The landlock tier would spend most of this test compiling the standard library again.
+	d.expect(d.caged("landlock", `cp -r ~/.cache/go-build "$GOCACHE"`), "")
 	downloads := 0
 	build := func(tier string) {
 		d.expect(d.caged(tier, `go build -o p; ./p 2>&1; mkdir -p "$(go env GOPATH | cut -d: -f1)/pkg/sumdb/x"`), "new\nold\n")

@@ -88,7 +88,7 @@ func TestCredentialsAreHidden(t *testing.T) {
 	eachABI(t, func(w *world) {
 		files := []string{
 			".ssh/id_ed25519", ".gnupg/private-keys-v1.d/k", ".aws/credentials", ".config/gcloud/credentials.db",
-			".kube/config", ".docker/config.json", ".git-credentials", ".config/gh/hosts.yml", ".netrc", ".npmrc",
+			".kube/config", ".docker/config.json", ".git-credentials", ".config/gh/hosts.yml", ".netrc", ".pypirc",
 			".cargo/credentials.toml", ".mozilla/firefox/logins.json", ".local/share/keyrings/login.keyring",
 			".config/Bitwarden CLI/data.json", ".claude/.credentials.json", ".bash_history",
 		}
