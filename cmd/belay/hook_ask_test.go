@@ -134,14 +134,14 @@ func TestHookApprovalPassesThroughWrappers(t *testing.T) {
 	}
 	h.write("real/twine", "#!/usr/bin/env python3\nprint('done')\n")
 	h.write("dist/a", "")
-	h.sh(`git init -q /tmp/work && git init -q --bare /tmp/remote && cd /tmp/work && git remote add origin /tmp/remote &&
+	h.sh(`git init -q work && git init -q --bare /tmp/remote && cd work && git remote add origin /tmp/remote &&
 		git -c user.name=t -c user.email=t@example.invalid commit -q --allow-empty -m one && git push -q origin HEAD:refs/heads/a HEAD:refs/heads/b`)
 	for _, command := range []string{
 		"timeout 60 real/twine upload dist/* | cat",
 		"for n in 1 2; do real/twine upload $n || exit; done",
 		"echo x | xargs real/twine upload",
-		"cd /tmp/work && git push -q --delete origin a && echo done",
-		"git -C /tmp/work -c alias.drop='push -q --delete' drop origin b && echo done",
+		"cd work && git push -q --delete origin a && echo done",
+		"git -C work -c alias.drop='push -q --delete' drop origin b && echo done",
 	} {
 		h.belay("approve", h.holds(h.bash(command)))
 		out, _ := h.do(command)

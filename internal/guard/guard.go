@@ -42,6 +42,8 @@ const (
 // A Place is where the judged calls would run.
 type Place struct {
 	Workspace, Home string // absolute
+	// Lasting holds the folders that the user has opened for writing.
+	Lasting []string
 	// Env gives the agent's environment, as os.LookupEnv does. It may be nil.
 	Env func(name string) (value string, set bool)
 	// Files, such as shell.Disk{}, lets the guard follow symlinks and read
@@ -161,6 +163,6 @@ func (g *Guard) Programs() []string {
 func (g *Guard) context(dir string) shell.Context {
 	return shell.Context{
 		Dir: shell.Abs(g.place.Workspace, dir), Home: g.place.Home, Workspace: g.place.Workspace,
-		Env: g.place.Env, Files: g.place.Files,
+		Lasting: g.place.Lasting, Env: g.place.Env, Files: g.place.Files,
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -17,7 +16,6 @@ import (
 	"github.com/belay-sh/belay/internal/guard/builtin"
 	"github.com/belay-sh/belay/internal/guard/rails"
 	"github.com/belay-sh/belay/internal/guard/shell"
-	"github.com/belay-sh/belay/internal/policy"
 )
 
 // guarding joins the guard, which only judges, to what follows from a verdict:
@@ -43,17 +41,17 @@ type guarding struct {
 
 // openGuard makes the run's guard. It needs s.audit, and the cage only later.
 func (s *supervisor) openGuard() {
-	files := workspaceFiles{path: s.Path, view: func() string {
-		if s.Policy.Cage == policy.CageLandlock {
-			return s.Path // that tier has no view of its own
-		}
-		return "/proc/" + strconv.Itoa(s.cage.PID()) + "/root" + s.Path
+	files := cageFiles{view: func() ([]string, string) {
+		return append(s.cage.TempDirs(), s.Path, s.history.SharedGit), s.cage.Root()
 	}}
 	for _, hidden := range s.Policy.Hide {
 		files.hidden = append(files.hidden, hidden, realPath(hidden))
 	}
 	n := &notifier{Workspace: s.Workspace, audit: s.audit, failed: s.notify}
 	place := guard.Place{Workspace: s.Path, Home: s.Env.Home, Files: files}
+	for _, granted := range s.Policy.Write {
+		place.Lasting = append(place.Lasting, realPath(granted))
+	}
 	s.guard = &guarding{
 		config: s.Policy.Guard, place: place, exec: guard.New(s.Policy.Guard, place), audit: s.audit,
 		caged: true, announce: n.held, ended: n.ended, sessions: sessions{dir: s.sessionsDir()},
@@ -88,7 +86,7 @@ func (g *guarding) caller(config guard.Config, env []string, dir string) caller 
 		return "", false
 	}
 	return caller{guard.New(config, place), shell.Context{
-		Dir: dir, Home: place.Home, Workspace: place.Workspace, Env: place.Env, Files: place.Files,
+		Dir: dir, Home: place.Home, Workspace: place.Workspace, Lasting: place.Lasting, Env: place.Env, Files: place.Files,
 	}}
 }
 

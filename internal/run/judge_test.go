@@ -23,7 +23,7 @@ func TestWorkspaceFiles(t *testing.T) {
 	); err != nil {
 		t.Fatal(err)
 	}
-	files := workspaceFiles{path: dir, hidden: []string{dir + "/hidden"}, view: func() string { return dir }}
+	files := cageFiles{hidden: []string{dir + "/hidden"}, view: func() ([]string, string) { return []string{dir, ""}, "" }}
 	for name, want := range map[string]string{
 		"sub/file": "/project/sub/file open", "near/file": "/project/sub/file open", "far": "/project/sub/file open",
 		"out/project/far": "/project/sub/file open",

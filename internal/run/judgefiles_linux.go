@@ -15,14 +15,25 @@ import (
 	"github.com/belay-sh/belay/internal/tree"
 )
 
-// workspaceFiles is what the guard may look at on the cage's behalf. A verdict
-// shows what was found, so nothing is found outside the workspace, or where it is
-// hidden. Links are followed by their text, and never by the kernel.
-type workspaceFiles struct {
-	path   string
+// cageFiles is what the guard may look at on the cage's behalf. A verdict shows
+// what was found, so nothing is found outside the folders that the cage can write
+// to anyway, or where it is hidden. Links are followed by their text, and never by
+// the kernel.
+type cageFiles struct {
 	hidden []string
-	// view returns where the cage's view of the workspace can be opened.
-	view func() string
+	// view returns those folders, and the prefix under which they can be opened.
+	view func() (folders []string, prefix string)
+}
+
+// locate returns the innermost folder that holds name, and where to open that.
+func (f cageFiles) locate(name string) (folder, at string) {
+	folders, prefix := f.view()
+	for _, dir := range folders {
+		if dir != "" && tree.Within(name, dir) && len(dir) > len(folder) {
+			folder = dir
+		}
+	}
+	return folder, prefix + folder
 }
 
 const (
@@ -31,33 +42,37 @@ const (
 )
 
 // open returns a descriptor for a clean path without links.
-func (f workspaceFiles) open(name string, flags int) (int, error) {
-	if !tree.Within(name, f.path) || slices.ContainsFunc(f.hidden, func(h string) bool { return tree.Within(name, h) }) {
+func (f cageFiles) open(name string, flags int) (int, error) {
+	folder, at := f.locate(name)
+	if folder == "" || slices.ContainsFunc(f.hidden, func(h string) bool { return tree.Within(name, h) }) {
 		return -1, fs.ErrNotExist
 	}
-	root, err := unix.Open(f.view(), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	root, err := unix.Open(at, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
 	}
 	defer func() { _ = unix.Close(root) }()
-	return unix.Openat2(root, "."+name[len(f.path):], &unix.OpenHow{
+	return unix.Openat2(root, "."+name[len(folder):], &unix.OpenHow{
 		Flags: uint64(flags | unix.O_CLOEXEC | unix.O_NOFOLLOW), Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
 	})
 }
 
-// Resolve takes whatever lies outside the workspace to exist, and to be no link.
-func (f workspaceFiles) Resolve(name string) (string, error) {
+// Resolve takes whatever lies outside those folders to exist, and to be no link.
+func (f cageFiles) Resolve(name string) (string, error) {
 	real, rest, links := "/", name, 0
 	for rest != "" {
 		var part string
 		part, rest, _ = strings.Cut(rest, "/")
 		next := path.Join(real, part)
-		if next == real || part == ".." || next == f.path || !tree.Within(next, f.path) {
+		if folder, _ := f.locate(next); next == real || part == ".." || next == folder || folder == "" {
 			real = next
 			continue
 		}
 		fd, err := f.open(next, unix.O_PATH)
-		if err != nil {
+		if errors.Is(err, unix.EACCES) {
+			real = next // the cage cannot look there either
+			continue
+		} else if err != nil {
 			return "", err
 		}
 		var target [unix.PathMax]byte
@@ -77,7 +92,7 @@ func (f workspaceFiles) Resolve(name string) (string, error) {
 	return real, nil
 }
 
-func (f workspaceFiles) follow(name string, flags int) (*os.File, error) {
+func (f cageFiles) follow(name string, flags int) (*os.File, error) {
 	real, err := f.Resolve(name)
 	if err != nil {
 		return nil, err
@@ -89,7 +104,7 @@ func (f workspaceFiles) follow(name string, flags int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), real), nil
 }
 
-func (f workspaceFiles) List(dir string) ([]string, error) {
+func (f cageFiles) List(dir string) ([]string, error) {
 	file, err := f.follow(dir, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return nil, err
@@ -102,7 +117,7 @@ func (f workspaceFiles) List(dir string) ([]string, error) {
 	return names, err
 }
 
-func (f workspaceFiles) Read(name string, limit int) ([]byte, error) {
+func (f cageFiles) Read(name string, limit int) ([]byte, error) {
 	place, err := f.follow(name, unix.O_PATH)
 	if err != nil {
 		return nil, err

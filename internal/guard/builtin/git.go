@@ -233,8 +233,8 @@ func (j *judge) branch() string {
 	return ""
 }
 
-// localRemote reports whether every address of a remote is a folder in the
-// workspace or a temporary one, as in a test suite.
+// localRemote reports whether a repository in a temporary folder pushes only to
+// others there or in the workspace, as in a test suite.
 func (j *judge) localRemote(name string, config map[string][]string) bool {
 	key := "remote." + strings.ToLower(name)
 	urls := config[key+".pushurl"]
@@ -243,7 +243,11 @@ func (j *judge) localRemote(name string, config map[string][]string) bool {
 	}
 	outer := j.c.Dir
 	defer func() { j.c.Dir = outer }()
-	if j.c.Dir = shell.GitDir(j.c); urls == nil {
+	j.c.Dir = shell.GitDir(j.c)
+	if z, _ := j.locate(shell.Word{Value: "."}, true); z != temporary {
+		return false
+	}
+	if urls == nil {
 		if !strings.Contains(name, "/") && name != "." && !strings.HasSuffix(name, ".git") {
 			return false
 		}

@@ -144,6 +144,8 @@ func (j *judge) zoneOf(p string, glob bool) zone {
 		return ordinary
 	case covers(p, glob, r.workspace), covers(p, glob, r.home):
 		return outside
+	case slices.ContainsFunc(j.ctx.Lasting, func(dir string) bool { return within(p, dir) }):
+		return outside
 	}
 	for _, dir := range r.temporary {
 		// A home folder that lies in a temporary one is still a home folder.

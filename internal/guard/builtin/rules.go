@@ -91,7 +91,7 @@ var rules = []Rule{
 		Why:             "it overwrites commits on the remote",
 		Safer:           "use `git pull --rebase && git push`, or on a branch of your own `git push --force-with-lease origin my-branch`",
 		Examples:        []string{"git push -uf origin main", "git push origin +main", "git push --mirror", "git push --force-with-lease origin main"},
-		Counterexamples: []string{"git push --force --dry-run", "git push -f /tmp/remote.git main"},
+		Counterexamples: []string{"git push --force --dry-run", "git -C /tmp/clone push -f /tmp/remote.git main"},
 	},
 	{
 		ID: "git-push-delete", Family: "git", Class: Irreversible, Default: Ask,

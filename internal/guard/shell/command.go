@@ -17,6 +17,8 @@ const Unknown = "\uFDD0"
 // Context is what is known of the place where a command starts.
 type Context struct {
 	Dir, Home, Workspace string // absolute
+	// Lasting holds folders that have no undo, even if they lie in a temporary one.
+	Lasting []string
 	// Env gives the environment. If nil, only HOME and PWD are set.
 	Env func(name string) (value string, set bool)
 	// Files, if not nil, lets the analysis follow symlinks, match globs and
