@@ -189,7 +189,7 @@ func (s *Scanner) Watch(limit int) {
 // Watching reports whether a watcher is at work.
 func (s *Scanner) Watching() bool { return s.watcher != nil }
 
-// Follow names a process whose PID namespace holds the likeliest writers.
+// Follow names a process whose descendants are the likeliest writers.
 func (s *Scanner) Follow(pid int) {
 	if s.writers == nil {
 		s.writers = newWriters(s.path)

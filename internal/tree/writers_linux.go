@@ -21,7 +21,8 @@ import (
 // hundreds and a browser's mappings alone take milliseconds to list.
 type writers struct {
 	root      string
-	cage      string // the cage's PID namespace, as its link in /proc reads
+	init      string      // the pid of the cage's init
+	self      unix.Stat_t // this program's file, once there is a cage
 	skip      []string
 	processes map[string]*process
 	turn      int
@@ -47,9 +48,23 @@ func newWriters(root string) *writers {
 
 // follow takes the cage's init, which itself opens nothing in the workspace.
 func (w *writers) follow(pid int) {
-	init := strconv.Itoa(pid)
-	w.cage, _ = os.Readlink("/proc/" + init + "/ns/pid")
-	w.skip = append(w.skip, init)
+	w.init = strconv.Itoa(pid)
+	w.skip = append(w.skip, w.init)
+	_ = unix.Stat("/proc/self/exe", &w.self) // or else no process is taken for belay
+}
+
+// caged reports whether a process descends from the cage's init.
+func (w *writers) caged(pid string) bool {
+	for w.init != "" && pid != w.init && pid != "1" && pid != "0" {
+		// The parent follows the program's name, which may hold a bracket, and the state.
+		stat := w.read(absolute("/proc/" + pid + "/stat"))
+		fields := bytes.SplitN(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" "), 4)
+		if len(fields) < 4 {
+			return true // an ancestor has just ended, so there is no telling
+		}
+		pid = string(fields[2])
+	}
+	return pid == w.init
 }
 
 // mark flags the files that are open or mapped, and returns those that are
@@ -122,13 +137,18 @@ func (w *writers) inspect(p *process, found map[string]mark) {
 	}
 	defer closeFD(dir)
 	if first {
-		if _, err := (place{dir, "exe"}).readlink(); err != nil {
+		var exe unix.Stat_t
+		if err := unix.Fstatat(dir, "exe", &exe, 0); err != nil {
 			p.foreign = true
 			return
 		}
-		namespace, _ := place{dir, "ns/pid"}.readlink()
+		// The client that asks for this scan maps nothing. It may yet start another program.
+		if exe.Ino == w.self.Ino && exe.Dev == w.self.Dev {
+			p.inspected = 0
+			return
+		}
 		cwd, _ := place{dir, "cwd"}.readlink()
-		p.involved = namespace != "" && namespace == w.cage || Within(cwd, w.root)
+		p.involved = Within(cwd, w.root) || w.caged(p.pid)
 	}
 	note := func(path string, m mark) {
 		if len(path) > len(w.root) && Within(path, w.root) {
