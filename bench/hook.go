@@ -50,8 +50,6 @@ func (b *bench) hook() {
 	}
 	caged, pickCaged := project("hook-caged")
 	alone, pickAlone := project("hook-alone")
-	// The kernel leaves an overlay's work folder with no permissions, and so unremovable.
-	defer b.exec(b.dir, "chmod", "-R", "u+rwX", b.path("state"))
 	inside, stop := b.shell(caged, b.belay, "run", "sh")
 	defer stop()
 	outside, stop := b.shell(alone, "sh")

@@ -23,10 +23,6 @@ func picker(files []string) func() string {
 }
 
 func (b *bench) start() {
-	dir := b.path("small")
-	generate(dir, 100)
-	b.exec(dir, "git", "init", "-q")
-	b.exec(dir, "git", "add", ".")
 	// A home that has been lived in has stores to hide and caches to lend.
 	for name := range strings.FieldsSeq(".ssh/id .aws/credentials .gnupg/k .config/gh/hosts.yml .npmrc .gitconfig .bashrc .bash_history " +
 		".cache/go-build/a .cache/pip/a .npm/_cacache/a .cargo/registry/a go/pkg/mod/a .local/share/a") {
@@ -34,6 +30,10 @@ func (b *bench) start() {
 		check(os.WriteFile(b.path("home/"+name), nil, 0o600))
 	}
 	for _, tier := range []string{"full", "landlock"} {
+		dir := b.path("small-" + tier)
+		generate(dir, 100)
+		b.exec(dir, "git", "init", "-q")
+		b.exec(dir, "git", "add", ".")
 		run := []string{"run", "--cage", tier, "--allow-host", "@npm", "--", "true"}
 		b.exec(dir, b.belay, run...)
 		ours, theirs := alternate(300, func() time.Duration { return b.timeBelay(dir, run...) }, func() time.Duration {

@@ -67,8 +67,13 @@ func newOverlay(host int, s plan.Step) (root int, err error) {
 	_ = unix.Unlinkat(work, "work/incompat/volatile/dirty", 0)
 	_ = unix.Unlinkat(work, "work/incompat/volatile", unix.AT_REMOVEDIR)
 	// An index would be refused while the last run's overlay is being taken down.
-	return newMount("overlay", harmless, "userxattr", "", "volatile", "", "index", "off", "upperdir", pathOf(upper), "workdir", pathOf(work),
+	root, err = newMount("overlay", harmless, "userxattr", "", "volatile", "", "index", "off", "upperdir", pathOf(upper), "workdir", pathOf(work),
 		"lowerdir", pathOf(masks)+"/masks:"+pathOf(masks)+"/folders:"+pathOf(lower))
+	// The kernel makes these with no permissions, which would stop a plain `rm -r` of belay's state.
+	for _, name := range []string{"work", "work/incompat", "work/incompat/volatile"} {
+		_ = unix.Fchmodat(work, name, 0o700, 0)
+	}
+	return root, err
 }
 
 // fillMasks makes two layers. A folder that only one layer has would list its

@@ -66,14 +66,27 @@ const (
 // Start builds a cage, all but starting the command. If the machine does not
 // allow that, the error is a [*BlockedError]. The caller must call Close.
 func Start(spec Spec) (*Cage, error) {
+	c, err := Begin(spec, func(*Spec) error { return nil })
+	if err == nil {
+		err = c.Finish()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Begin is the first half of [Start]. It returns once the plan is made, while the
+// init is still carrying it out.
+//
+// The init takes longest, so it is started first, from the spec's Workspace, Tier,
+// User, Args and stdio. Meanwhile complete may fill in the other fields.
+func Begin(spec Spec, complete func(*Spec) error) (*Cage, error) {
 	if !mainCalled {
 		return nil, errors.New("this program cannot build a cage, as it did not call cage.Main")
 	}
 	if len(spec.Args) == 0 {
 		return nil, errors.New("no command to run")
-	}
-	if slices.ContainsFunc(slices.Concat(spec.Args, spec.Env), func(s string) bool { return strings.Contains(s, "\x00") }) {
-		return nil, errors.New("an argument or a variable holds a NUL byte, which no command can be given")
 	}
 	abi, err := landlockABI(spec.MaxABI)
 	if err != nil {
@@ -93,10 +106,13 @@ func Start(spec Spec) (*Cage, error) {
 	}
 	c.channel.fd = pair[0]
 
-	// The init takes longer to come up than the plan takes to make.
 	spawned := make(chan error, 1)
-	go c.parent(user, pair[1], spawned)
-	build, err := c.prepare(user, abi)
+	go c.parent(user, spec.Tier, pair[1], spawned)
+	runtime.Gosched() // or the fork would wait for a processor
+	var build message
+	if err = complete(&c.spec); err == nil {
+		build, err = c.prepare(user, abi)
+	}
 	defer closeAll(build.files...)
 	if spawnErr := <-spawned; spawnErr != nil {
 		closeAll(c.channel.fd)
@@ -104,7 +120,9 @@ func Start(spec Spec) (*Cage, error) {
 		return nil, spawnErr
 	}
 	if err == nil {
-		err = c.build(build)
+		if err = c.channel.send(build); err != nil {
+			err = fmt.Errorf("build the cage: send the plan: %w", err)
+		}
 	}
 	if err != nil {
 		_ = c.Close()
@@ -113,9 +131,18 @@ func Start(spec Spec) (*Cage, error) {
 	return c, nil
 }
 
+// Finish is the second half of [Start]. After an error the cage is closed.
+func (c *Cage) Finish() error {
+	err := c.awaitReady()
+	if err != nil {
+		_ = c.Close()
+	}
+	return err
+}
+
 // parent starts the init and waits for it. The kernel kills the init when the
 // thread that started it ends, so this goroutine keeps its thread until then.
-func (c *Cage) parent(user plan.User, channel int, spawned chan<- error) {
+func (c *Cage) parent(user plan.User, tier Tier, channel int, spawned chan<- error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	sys := &syscall.SysProcAttr{
@@ -134,7 +161,7 @@ func (c *Cage) parent(user plan.User, channel int, spawned chan<- error) {
 		sys.Cloneflags |= unix.CLONE_VM | unix.CLONE_VFORK
 	}
 	args := []string{initName}
-	if c.spec.Tier == Landlock {
+	if tier == Landlock {
 		// This init must live to end the others. It learns of the supervisor's death
 		// from the channel, for which it has to be running.
 		sys, args = &syscall.SysProcAttr{Pdeathsig: unix.SIGCONT, PidFD: &c.pidfd, Credential: sys.Credential}, append(args, sharedArg)
@@ -148,7 +175,7 @@ func (c *Cage) parent(user plan.User, channel int, spawned chan<- error) {
 		Sys:   sys,
 	})
 	closeAll(channel)
-	if err == nil && !user.FromRoot && c.spec.Tier == Full {
+	if err == nil && !user.FromRoot && tier == Full {
 		if err = writeMaps(pid, user.UIDs, user.GIDs); err != nil {
 			c.kill()
 			reap(pid)
@@ -156,7 +183,7 @@ func (c *Cage) parent(user plan.User, channel int, spawned chan<- error) {
 	}
 	if err != nil {
 		closeAll(c.pidfd)
-		spawned <- c.spawnError(err, user)
+		spawned <- spawnError(err, user, tier)
 		return
 	}
 	c.pid = pid
@@ -205,8 +232,8 @@ func idMap(ids []plan.IDRange) []syscall.SysProcIDMap {
 	return out
 }
 
-func (c *Cage) spawnError(err error, user plan.User) error {
-	if c.spec.Tier == Landlock {
+func spawnError(err error, user plan.User, tier Tier) error {
+	if tier == Landlock {
 		return fmt.Errorf("start the cage's init as uid %d: %w", user.UID, err)
 	}
 	tried := fmt.Errorf("create the namespaces: %w", err)
@@ -235,6 +262,9 @@ func (c *Cage) prepare(user plan.User, abi int) (message, error) {
 		return message{}, err
 	}
 	s := c.spec
+	if slices.ContainsFunc(slices.Concat(s.Args, s.Env), func(s string) bool { return strings.Contains(s, "\x00") }) {
+		return message{}, errors.New("an argument or a variable holds a NUL byte, which no command can be given")
+	}
 	policy := plan.Policy{
 		Workspace: s.Workspace, Dir: s.Dir, Home: s.Home, Private: s.Private,
 		Read: s.Read, Write: s.Write, Hide: s.Hide, Sockets: s.Sockets, Env: s.Env,
@@ -271,10 +301,7 @@ func (c *Cage) prepare(user plan.User, abi int) (message, error) {
 	return m, err
 }
 
-func (c *Cage) build(order message) error {
-	if err := c.channel.send(order); err != nil {
-		return fmt.Errorf("build the cage: send the plan: %w", err)
-	}
+func (c *Cage) awaitReady() error {
 	c.catcher = newCatcher()
 	m, err := c.channel.receive()
 	switch {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/belay-sh/belay/internal/cache"
 	"github.com/belay-sh/belay/internal/history"
 	"github.com/belay-sh/belay/internal/policy"
 	"github.com/belay-sh/belay/internal/run"
@@ -22,7 +23,9 @@ func (a *app) gcCommand() *cobra.Command {
 
 By default it keeps named checkpoints, the latest run, 30 days of steps and 7
 days of their rebuildable folders, in 20 GiB. Where size would shorten the 30
-days it warns first, and removes steps only the next time.`,
+days it warns first, and removes steps only the next time.
+
+It also removes the tool caches of workspaces that are gone or long unused.`,
 		Example: "  belay gc --dry-run",
 		Args:    atMost(0),
 		RunE: func(*cobra.Command, []string) error {
@@ -33,11 +36,18 @@ days it warns first, and removes steps only the next time.`,
 			if err != nil {
 				return err
 			}
+			caches, err := cache.Collect(w.Env.StateDir, cache.DefaultRule(), dryRun)
+			if err != nil {
+				a.say("some tool caches were not cleared: %v", err)
+			}
+			if caches.Removed > 0 && !a.json {
+				a.printf("%s %s of tool caches, of %s\n", map[bool]string{true: "would remove", false: "removed"}[dryRun], plural(caches.Removed, "set"), size(caches.Freed))
+			}
 			c, err := upkeep(a, w, "collecting", func(h *history.History) (history.Collected, error) { return h.GC(dryRun) })
 			if err != nil {
 				return a.unlessEmpty(err)
 			}
-			return a.showCollected(c, w.Policy, dryRun)
+			return a.showCollected(c, caches, w.Policy, dryRun)
 		},
 	}
 	dryRunFlag(cmd, &dryRun)
@@ -67,7 +77,7 @@ func upkeep[T any](a *app, w *run.Workspace, what string, work func(*history.His
 	return result, errors.Join(err, h.Close())
 }
 
-func (a *app) showCollected(c history.Collected, p policy.Policy, dryRun bool) error {
+func (a *app) showCollected(c history.Collected, caches cache.Report, p policy.Policy, dryRun bool) error {
 	if c.Lowered {
 		defer a.say("the project's policy keeps less history than it did; the longer rule held this time, and the shorter one will next time\n" +
 			"if you did not change it, put keep, keep_rebuildable or max_store_size back first")
@@ -79,15 +89,16 @@ func (a *app) showCollected(c history.Collected, p policy.Policy, dryRun bool) e
 	}
 	if a.json {
 		return writeJSON(a.out, struct {
-			DryRun     bool  `json:"dry_run"`
-			Kept       int   `json:"kept"`
-			Expired    int   `json:"expired"`
-			Shortened  int   `json:"shortened"`
-			Evicted    int   `json:"evicted"`
-			AtRisk     int   `json:"at_risk"`
-			SizeBefore int64 `json:"bytes_before"`
-			SizeAfter  int64 `json:"bytes_after"`
-		}{dryRun, c.Kept, c.Expired, c.Shortened, c.Evicted, c.AtRisk, c.SizeBefore, c.SizeAfter})
+			DryRun     bool         `json:"dry_run"`
+			Kept       int          `json:"kept"`
+			Expired    int          `json:"expired"`
+			Shortened  int          `json:"shortened"`
+			Evicted    int          `json:"evicted"`
+			AtRisk     int          `json:"at_risk"`
+			SizeBefore int64        `json:"bytes_before"`
+			SizeAfter  int64        `json:"bytes_after"`
+			Caches     cache.Report `json:"caches"`
+		}{dryRun, c.Kept, c.Expired, c.Shortened, c.Evicted, c.AtRisk, c.SizeBefore, c.SizeAfter, caches})
 	}
 	removed, takes := "removed", "takes"
 	if dryRun {

@@ -51,10 +51,16 @@ func (d *draft) last() Step { return d.steps[len(d.steps)-1] }
 
 func (h *History) openScanner() *tree.Scanner {
 	if h.scanner == nil {
-		h.scanner = tree.NewScanner(h.Trees, h.Workspace, h.Rules, h.store.Path("scan"))
+		h.makeScanner()
 		h.scanner.Cover(cmp.Or(h.SharedGit, h.lastSharedGit()))
 	}
 	return h.scanner
+}
+
+func (h *History) makeScanner() {
+	if h.scanner == nil {
+		h.scanner = tree.NewScanner(h.Trees, h.Workspace, h.Rules, h.store.Path("scan"))
+	}
 }
 
 // lastSharedGit returns the shared git folder of the last checkpoint. A run

@@ -244,7 +244,7 @@ func heldLabel(held []HeldFile) string {
 // with whatever the user has done since a killed run. It reports whether it held
 // anything, and so has recorded s.
 func (h *History) holdAtEnd(d *draft, run *Run, s Step, present Checkpoint, actual tree.Entry) (held bool, err error) {
-	if !run.protection.on {
+	if !run.protection.on || actual == run.Tree.Root && present.Root == actual && len(d.report.Omitted) == 0 {
 		return false, nil
 	}
 	trial := &draft{head: present, nextID: d.nextID + 1}

@@ -33,7 +33,8 @@ func (h *History) Begin(label string, reachable func(RunID) error) error {
 	var refusal error
 	err := h.locked(func() error {
 		h.store.KeepReserve()
-		h.openScanner().Cover(h.SharedGit)
+		h.makeScanner()
+		h.scanner.Cover(h.SharedGit)
 		if h.scanner.Size() > watchAbove {
 			h.scanner.Watch(0)
 		}
@@ -178,6 +179,10 @@ func (h *History) endRun(d *draft, id RunID, status int, flags Flags) error {
 	s.Status, s.Flags = status, s.Flags|EndsRun
 	if err := h.advance(d, s, present, true); err != nil {
 		return err
+	}
+	if len(d.steps) == 1 && !d.last().Counts.Any() && len(d.last().Within) == 0 {
+		// If a power cut takes this record, recovery ends the run with the same tree.
+		return h.appendLightly(d.records()...)
 	}
 	return h.append(d.records()...)
 }

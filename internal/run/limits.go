@@ -23,6 +23,8 @@ import (
 // refusals the kernel does not record.
 const countEvery = 250 * time.Millisecond
 
+const sweepAfter = 20 * time.Millisecond
+
 // limits is what a run keeps about them.
 type limits struct {
 	group *limit.Group
@@ -105,6 +107,14 @@ func (s *supervisor) watchLimits() (finish func(*Outcome)) {
 	var aside sync.WaitGroup
 	over, reached := make(chan struct{}), false
 	aside.Go(func() {
+		if s.limits.group == nil {
+			// A short run with no limits has no time to spare for others' cgroups.
+			select {
+			case <-over:
+				return
+			case <-time.After(sweepAfter):
+			}
+		}
 		_ = account.AsRoot(func() error { limit.Sweep(); return nil })
 		reached = s.limits.rlimit > 0 && s.awaitCap(over)
 	})

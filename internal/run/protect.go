@@ -40,18 +40,22 @@ func HeldRecord(f history.HeldFile) audit.Record {
 }
 
 // seal mounts the protected files that are present and untracked, and keeps them
-// mounted until stop is called.
-func (s *supervisor) seal() (stop func(), err error) {
+// mounted until stop is called. built waits for the cage.
+func (s *supervisor) seal(built func() error) (stop func(), err error) {
 	var seals []cage.Seal
 	for _, p := range s.history.Protected() {
 		seals = append(seals, cage.Seal{Path: p.Path, Rewritable: p.GitConfig})
+	}
+	if err := built(); err != nil {
+		return nil, err
 	}
 	sealed, err := s.keeper.start(seals, s.cage.Seal, s.vouch)
 	if err != nil {
 		return nil, fmt.Errorf("protect the files that the host executes: %w", err)
 	}
 	if len(sealed) > 0 {
-		s.history.Sealed(sealed)
+		// Until history knows, it would only hold more.
+		s.keeper.busy.Go(func() { s.history.Sealed(sealed) })
 	}
 	return s.keeper.stop, nil
 }

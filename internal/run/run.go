@@ -109,20 +109,16 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 		return failed, err
 	}
 
-	// The cage is built while the checkpoint is taken.
-	built := sync.OnceValue(func() error {
-		spec, err := s.spec(cmd)
-		if err == nil {
-			s.cage, err = cage.Start(spec)
-		}
-		return err
-	})
+	// The init builds the cage while the checkpoint is taken.
+	if err := s.beginCage(cmd); err != nil {
+		return failed, err
+	}
+	built := sync.OnceValue(s.cage.Finish)
 	go func() { _ = built() }()
-	defer func() {
-		if built() == nil {
-			_ = s.cage.Close()
-		}
-	}()
+	s.onClose(func() {
+		_ = built()
+		_ = s.cage.Close()
+	})
 	var control net.Listener
 	closeControl := sync.OnceFunc(func() {
 		if control != nil {
@@ -133,10 +129,8 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	defer closeControl()
 	done := cmd.Saving()
 	err := s.history.Begin(cmd.Label, func(id history.RunID) (err error) {
-		if err = built(); err == nil {
-			s.id, s.audit.Run = id, id.String()
-			control, err = w.listen(id)
-		}
+		s.id, s.audit.Run = id, id.String()
+		control, err = w.listen(id)
 		return err
 	})
 	done()
@@ -145,7 +139,7 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	}
 
 	outcome, runErr := failed, error(nil)
-	if stop, err := s.seal(); err != nil {
+	if stop, err := s.seal(built); err != nil {
 		runErr = err
 	} else {
 		outcome, runErr = s.supervise(control)
@@ -162,8 +156,7 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	return outcome, runErr
 }
 
-// onClose has work done when the run is over, the last first. Only the goroutine
-// that is preparing the run may call it.
+// onClose has work done when the run is over, the last first.
 func (s *supervisor) onClose(closer func()) { s.closers = append(s.closers, closer) }
 
 // report completes the audit log, and the outcome from it.

@@ -12,20 +12,30 @@ import (
 	"github.com/belay-sh/belay/internal/tree"
 )
 
-// spec translates the policy for the cage.
-func (s *supervisor) spec(cmd Command) (cage.Spec, error) {
+// beginCage starts to build the cage that the policy describes.
+func (s *supervisor) beginCage(cmd Command) (err error) {
 	p := &s.Policy
 	spec := cage.Spec{
 		Workspace: s.Path, Dir: cmd.Dir, Home: s.Env.Home, Private: []string{s.Env.StateDir, s.Env.ConfigDir},
 		Read: p.Read, Write: p.Write, Hide: p.Hide, Sockets: p.Sockets,
 		User: p.User, Network: network{s.egress}, Args: cmd.Args, Suspend: s.suspend, Rewrite: s.rewriteConfig,
 	}
-	spec.Guard = cage.Guard{Programs: append(shells(), s.guard.programs()...), Judge: s.judgeLaunch}
 	if p.Cage == policy.CageLandlock {
 		spec.Tier = cage.Landlock
 	}
+	// Limits come first: they may move this process to another cgroup, or make it root for a moment.
+	if err := s.prepareLimits(&spec); err != nil {
+		return err
+	}
+	s.cage, err = cage.Begin(spec, s.completeSpec)
+	return err
+}
+
+func (s *supervisor) completeSpec(spec *cage.Spec) error {
+	p := &s.Policy
+	spec.Guard = cage.Guard{Programs: append(shells(), s.guard.programs()...), Judge: s.judgeLaunch}
 	spec.HostEnv = os.Environ()
-	spec.Env, s.withheld = secret.Filter(s.egress.Env(withPWD(os.Environ(), cmd.Dir)), p.Env)
+	spec.Env, s.withheld = secret.Filter(s.egress.Env(withPWD(os.Environ(), spec.Dir)), p.Env)
 	named := tree.Paths(slices.Concat(p.Read, p.Write, p.Hide))
 	if s.guard.role().ReadOnly {
 		// Of two rules for one path the tighter wins, and none may lie beneath it.
@@ -35,11 +45,7 @@ func (s *supervisor) spec(cmd Command) (cage.Spec, error) {
 		spec.Write = slices.Concat(p.Write, []string{shared})
 		spec.ReadOnlyIfAble = slices.DeleteFunc(othersInSharedGit(shared, s.Path), func(path string) bool { return slices.Contains(named, path) })
 	}
-	if err := s.prepareHome(&spec); err != nil {
-		return spec, err
-	}
-	err := s.prepareLimits(&spec)
-	return spec, err
+	return s.prepareHome(spec)
 }
 
 // withPWD corrects PWD if the command starts in another folder than belay did.

@@ -83,7 +83,7 @@ func TestCgroupsAreOutOfReachAndRemoved(t *testing.T) {
 		}
 		w.has(run.tell("echo max > "+pids+"/pids.max"), "Read-only file system")
 		w.has(run.tell("echo $$ > "+filepath.Dir(pids)+"/cgroup.procs"), "Read-only file system")
-		w.succeeds(w.root("run", "true")) // which sweeps
+		w.succeeds(w.root("run", "sleep", "0.1")) // which sweeps
 		if w.read(pids+"/pids.max") != "50\n" || w.cgroup(run.shell(), "pids") != pids {
 			t.Error("the limit has been lifted")
 		}

@@ -111,11 +111,14 @@ func (b *Broker) Serve(listener int) {
 	// This hands the processor straight to the broker and back. Kernels before
 	// 6.6 lack it, and are only slower.
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	// Most calls are answered here, and touching fresh memory for each would take
+	// longer than all the rest.
+	spare := make([]byte, 4*chunk)
 	for failed := b.shedCapabilities() != nil; !failed; {
 		// Waiting in poll, as the ioctl does not return on every kernel once the
 		// last caller is gone, and spins on others.
 		ready := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
-		c := &call{broker: b, pidfd: -1}
+		c := &call{broker: b, pidfd: -1, spare: spare}
 		_, err := unix.Poll(ready, -1)
 		if err == nil && ready[0].Revents&unix.POLLIN == 0 {
 			break
@@ -132,7 +135,7 @@ func (b *Broker) Serve(listener int) {
 				b.admitted, err = true, errContinue
 			}
 			if c.watched() && b.admitted {
-				go c.answer()
+				c.answerAside()
 			} else {
 				c.respond(0, err)
 			}
@@ -140,7 +143,7 @@ func (b *Broker) Serve(listener int) {
 			c.respond(0, errContinue)
 		case b.Options.Shared && c.brief():
 		default:
-			go c.answer()
+			c.answerAside()
 		}
 	}
 	_ = unix.Close(listener)
@@ -168,6 +171,7 @@ type call struct {
 	short  bool // the last message went out only in part
 
 	chunks     map[uint64][]byte // see rest
+	spare      []byte            // room for more of them
 	afterwards func()            // called on the same thread once the call is answered
 }
 
@@ -199,6 +203,12 @@ var errContinue = errors.New("continue")
 
 // errAnswered says that the caller has had its answer.
 var errAnswered = errors.New("answered")
+
+// answerAside answers a call that may have to wait.
+func (c *call) answerAside() {
+	c.chunks, c.spare = nil, nil // those are for the next call
+	go c.answer()
+}
 
 func (c *call) answer() {
 	runtime.LockOSThread()

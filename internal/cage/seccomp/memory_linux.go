@@ -29,11 +29,15 @@ func (c *call) peek(from ...unix.RemoteIovec) ([]byte, error) {
 		return nil, nil
 	}
 	buf := make([]byte, size)
-	n, err := unix.ProcessVMReadv(int(c.tid), []unix.Iovec{{Base: &buf[0], Len: uint64(size)}}, from, 0)
-	if err == nil && n < size {
+	return buf, c.peekInto(buf, from...)
+}
+
+func (c *call) peekInto(buf []byte, from ...unix.RemoteIovec) error {
+	n, err := unix.ProcessVMReadv(int(c.tid), []unix.Iovec{{Base: &buf[0], Len: uint64(len(buf))}}, from, 0)
+	if err == nil && n < len(buf) {
 		err = unix.EFAULT
 	}
-	return buf, err
+	return err
 }
 
 func span(address, size uint64) unix.RemoteIovec {
@@ -45,8 +49,11 @@ func (c *call) rest(at uint64) ([]byte, error) {
 	start := at &^ (chunk - 1)
 	data, ok := c.chunks[start]
 	if !ok {
-		var err error
-		if data, err = c.peek(span(start, chunk)); err != nil {
+		if len(c.spare) < chunk {
+			c.spare = make([]byte, chunk)
+		}
+		data, c.spare = c.spare[:chunk], c.spare[chunk:]
+		if err := c.peekInto(data, span(start, chunk)); err != nil {
 			return nil, err
 		}
 		if c.chunks == nil {

@@ -120,6 +120,7 @@ var errLater = errors.New("answered later")
 
 // later leaves the rest of a call that has turned out not to be brief to another thread.
 func (c *call) later(rest func() error) error {
+	c.chunks, c.spare = nil, nil // those are for the next call
 	go func() {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
