@@ -44,7 +44,7 @@ func TestParsePoint(t *testing.T) {
 			t.Errorf("parsePoint(%q) = %v, %v; want %v", text, got, err, want)
 		}
 	}
-	for _, text := range []string{"", "0", "-1", "+1", "1.5", "99999999999", "2x", "-2h", "a:b", "a..b", "a\n", "2026-02-30", "0001-01-01"} {
+	for _, text := range []string{"", "0", "-1", "+1", "1.0", "99999999999", "2x", "-2h", "a:b", "a..b", "a\n", "2026-02-30", "0001-01-01"} {
 		if got, err := parsePoint(text, noon()); !isUsage(err) {
 			t.Errorf("parsePoint(%q) = %v, %v; want a usage error", text, got, err)
 		}

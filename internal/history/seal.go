@@ -246,7 +246,13 @@ func (h *History) Sealed(paths []string) {
 
 // UserChanged says that the host has replaced a mounted path, so that what is
 // there now is the user's and stays. A git config is still judged by its keys.
-func (h *History) UserChanged(abs string) {
+func (h *History) UserChanged(abs string) { h.userChanged(abs, false) }
+
+// UserSaved is UserChanged for a file that is mounted again already, and is no git
+// config. It judges nothing, so a second save that comes meanwhile is not held.
+func (h *History) UserSaved(abs string) { h.userChanged(abs, true) }
+
+func (h *History) userChanged(abs string, mounted bool) {
 	h.vouch(func(run *Run, host *protect.Host) (t trust, err error) {
 		path, inside := host.Rel(abs)
 		if !inside {
@@ -268,6 +274,9 @@ func (h *History) UserChanged(abs string) {
 				return slices.ContainsFunc(present.survey(site).Items, func(i protect.Item) bool { return i.Path == path && i.Class == protect.Config })
 			}) {
 				t.versions = []version{{path, present.Lookup(path), d.nextID}}
+				if mounted {
+					t.seals[path] = seal{h.pin(abs), d.nextID}
+				}
 			}
 			return cmp.Or(failed, h.append(d.records()...))
 		})

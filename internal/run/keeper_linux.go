@@ -36,7 +36,7 @@ const (
 // counts as the user's only if nothing suggests that it did.
 type keeper struct {
 	seal  func([]cage.Seal) ([]string, error)
-	vouch func(path string)
+	vouch func(cage.Seal)
 
 	mu      sync.Mutex
 	files   []*kept
@@ -71,7 +71,7 @@ func isAt(fd, dir int, name string) bool {
 }
 
 // start seals the paths, and returns those that are.
-func (k *keeper) start(seals []cage.Seal, seal func([]cage.Seal) ([]string, error), vouch func(string)) ([]string, error) {
+func (k *keeper) start(seals []cage.Seal, seal func([]cage.Seal) ([]string, error), vouch func(cage.Seal)) ([]string, error) {
 	k.seal, k.vouch = seal, vouch
 	sealed, err := seal(seals)
 	onlyGit := true
@@ -139,7 +139,7 @@ func (k *keeper) drain(fd int) bool {
 			file, err := unix.Open(procPath(f.file), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 			k.busy.Go(func() {
 				if err == nil && closedSoon(file) {
-					k.vouch(f.Path)
+					k.vouch(f.Seal)
 				}
 			})
 		}

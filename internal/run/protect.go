@@ -54,19 +54,22 @@ func (s *supervisor) seal(built func() error) (stop func(), err error) {
 		return nil, fmt.Errorf("protect the files that the host executes: %w", err)
 	}
 	if len(sealed) > 0 {
-		// Until history knows, it would only hold more.
-		s.keeper.busy.Go(func() { s.history.Sealed(sealed) })
+		s.history.Sealed(sealed)
 	}
 	return s.keeper.stop, nil
 }
 
 // vouch tells the history that the user has replaced a sealed file, and that it is
 // sealed again.
-func (s *supervisor) vouch(path string) {
+func (s *supervisor) vouch(seal cage.Seal) {
 	s.gate.RLock()
 	defer s.gate.RUnlock()
-	s.history.UserChanged(path)
-	s.history.Sealed([]string{path})
+	if seal.Rewritable {
+		s.history.UserChanged(seal.Path)
+		s.history.Sealed([]string{seal.Path})
+	} else {
+		s.history.UserSaved(seal.Path)
+	}
 }
 
 // rewriteConfig carries out the command's change to a sealed git config, if every

@@ -96,7 +96,7 @@ func TestCgroupsAreOutOfReachAndRemoved(t *testing.T) {
 					break
 				}
 			}
-			w.succeeds(w.root("run", "true"))
+			w.succeeds(w.root("run", "sleep", "0.1"))
 		} else {
 			run.finish()
 		}
