@@ -168,3 +168,11 @@ func TestAdmission(t *testing.T) {
 		w.lacks("work/ran")
 	})
 }
+
+func TestLaunchesSurviveAChildsEnd(t *testing.T) {
+	eachABI(t, func(w *world) {
+		w.allows(cage.Spec{Network: echoNetwork{}}, `for i in $(seq 150); do sh -c ': & : & : & exec echo started' 2>&1; done | sort -u`, "started")
+		// Other programs may count on the interruption.
+		w.allows(cage.Spec{Network: echoNetwork{}}, "belay probe restart || :", "child exited interrupts: true")
+	})
+}

@@ -139,6 +139,8 @@ func (b *Broker) Serve(listener int) {
 			} else {
 				c.respond(0, err)
 			}
+		case c.call == unix.SYS_RT_SIGACTION:
+			c.respond(0, c.makeRestarting())
 		case c.ordinary():
 			c.respond(0, errContinue)
 		case b.Options.Shared && c.brief():

@@ -180,15 +180,3 @@ func (c *call) setOwner() error {
 	}
 	return err
 }
-
-// makeRestarting adds SA_RESTART to a handler of SIGCHLD. A signal interrupts a call
-// that waits for the broker, and no program expects that of opendir or kill: dash
-// would leave a pattern unexpanded whenever a background job happened to end.
-func (c *call) makeRestarting() error {
-	const ignore, restart = 1, 0x10000000
-	order := binary.NativeEndian
-	if action, err := c.peek(span(c.args[1], 16)); err == nil && order.Uint64(action) > ignore && order.Uint64(action[8:])&restart == 0 {
-		_ = c.write(order.AppendUint64(nil, order.Uint64(action[8:])|restart), span(c.args[1]+8, 8)) // or it stays as it was
-	}
-	return errContinue
-}

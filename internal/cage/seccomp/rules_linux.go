@@ -77,6 +77,9 @@ func rules(o Options) []rule {
 	if o.Sockets || o.Supervise {
 		add(unix.SECCOMP_RET_USER_NOTIF, unix.SYS_CONNECT)
 	}
+	if o.Shared || o.Supervise {
+		add(unix.SECCOMP_RET_USER_NOTIF, unix.SYS_RT_SIGACTION, is(0, uint32(unix.SIGCHLD)), isNot(1, 0))
+	}
 	if o.Supervise {
 		for _, call := range append(archRenames(), unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_EXECVE, unix.SYS_EXECVEAT) {
 			add(unix.SECCOMP_RET_USER_NOTIF, call)

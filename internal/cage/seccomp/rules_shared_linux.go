@@ -71,7 +71,6 @@ func sharedRules(o Options) []rule {
 			add(notify, call)
 		}
 	}
-	add(notify, unix.SYS_RT_SIGACTION, is(0, uint32(unix.SIGCHLD)), isNot(1, 0))
 	add(notify, unix.SYS_FCNTL, is(1, unix.F_SETOWN))
 	add(notify, unix.SYS_FCNTL, is(1, unix.F_SETOWN_EX))
 	add(notify, unix.SYS_SETPGID, isNot(1, 0))

@@ -78,8 +78,6 @@ func (c *call) brief() bool {
 		if err = errContinue; c.awaitsAnswer() {
 			return false
 		}
-	case unix.SYS_RT_SIGACTION:
-		err = c.makeRestarting()
 	case unix.SYS_KILL:
 		err = c.kill()
 	case unix.SYS_PIDFD_SEND_SIGNAL:

@@ -2,6 +2,7 @@ package seccomp
 
 import (
 	"encoding/binary"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -44,4 +45,28 @@ func (c *call) setAsync(fd int) error {
 		value = 1
 	}
 	return unix.IoctlSetPointerInt(fd, fioAsync, value)
+}
+
+// makeRestarting adds SA_RESTART to a handler of SIGCHLD. A signal interrupts a call
+// that waits for the broker, and no program expects that of opendir or exec: dash
+// would fail to start a program whenever a background job happened to end.
+//
+// A program that counts on being interrupted would wait for ever. So where the broker
+// sees few calls, this is done only for shells, which wait in sigsuspend.
+func (c *call) makeRestarting() error {
+	const ignore, restart = 1, 0x10000000
+	order := binary.NativeEndian
+	action, err := c.peek(span(c.args[1], 16))
+	if err == nil && order.Uint64(action) > ignore && order.Uint64(action[8:])&restart == 0 && (c.broker.Options.Shared || c.isShell()) {
+		_ = c.write(order.AppendUint64(nil, order.Uint64(action[8:])|restart), span(c.args[1]+8, 8)) // or it stays as it was
+	}
+	return errContinue
+}
+
+func (c *call) isShell() bool {
+	switch Stem(readLink("/proc/" + strconv.Itoa(int(c.tid)) + "/exe")) {
+	case "sh", "dash", "ash", "busybox", "zsh":
+		return true
+	}
+	return false
 }
