@@ -275,11 +275,21 @@ func (j *judge) newEntrance(site protect.Site, item protect.Item, was tree.Entry
 		return suspect{}, false
 	}
 	entrance, accepted := j.present.Lookup(item.Entrance), j.accepted(item.Entrance)
-	if len(accepted) > 1 && accepted[0].SameContent(entrance) || !entrance.Exists() || entrance.IsDir() {
+	if len(accepted) > 1 && accepted[0].SameContent(entrance) || !entrance.Exists() || entrance.IsDir() || j.inherits(site, item) {
 		return suspect{}, false
 	}
-	what := fmt.Sprintf("it makes git use %q", item.Path)
+	what := fmt.Sprintf("it makes git use %q", j.shown(item.Path))
 	return suspect{Item: protect.Item{Path: item.Entrance, Entry: entrance, What: what}}, true
+}
+
+// inherits reports whether item comes to a site from a repository that was there
+// before the run, and uses it anyway, as its hooks and config come to a new worktree.
+func (j *judge) inherits(site protect.Site, item protect.Item) bool {
+	common := j.present.survey(site).CommonDir
+	path, inside := j.lookout.host.Rel(common)
+	repo := protect.Site{Path: path}
+	return inside && j.start.survey(repo).GitDir == common &&
+		slices.ContainsFunc(j.present.survey(repo).Items, func(i protect.Item) bool { return i.Path == item.Path && i.What == item.What })
 }
 
 // origins returns the files that item could be if its site is a folder that was
