@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/belay-sh/belay/internal/gitfile"
 	"github.com/belay-sh/belay/internal/ignore"
@@ -77,7 +78,7 @@ type ProtectedPath struct {
 const maxMounts, maxMountSites = 128, 256
 
 // Protected lists, right after Begin, the protected files that are present and
-// not tracked, those nearest the top first. It leaves out what ordinary git has
+// not tracked, those nearest the top first. It leaves out what ordinary work has
 // to delete, and whatever is past its bound. Those are judged at each step.
 func (h *History) Protected() []ProtectedPath {
 	h.mu.Lock()
@@ -102,13 +103,17 @@ func (h *History) Protected() []ProtectedPath {
 	for _, site := range sites[:min(len(sites), maxMountSites)] {
 		found := survey(site)
 		var folders tree.Paths
-		for _, dir := range found.Hooks {
+		hooks, items := found.Hooks, found.Items
+		if h.isScratchRepo(files, site, found) {
+			hooks, items = nil, slices.DeleteFunc(slices.Clone(items), func(i protect.Item) bool { return tree.InGit(i.Path) })
+		}
+		for _, dir := range hooks {
 			granted := slices.ContainsFunc(run.protection.unprotected, func(grant string) bool { return tree.Within(grant, dir) })
 			if tree.InGit(dir) && !granted && !run.protection.spares(site, dir) {
 				isConfig[dir], folders = false, append(folders, dir)
 			}
 		}
-		for _, item := range found.Items {
+		for _, item := range items {
 			if !item.Transient && (len(folders) == 0 || !folders.Covers(item.Path)) && !run.protection.spares(site, item.Path) && isFile(host, item) {
 				isConfig[item.Path] = isConfig[item.Path] || item.Class == protect.Config
 			}
@@ -123,6 +128,45 @@ func (h *History) Protected() []ProtectedPath {
 		list[i] = ProtectedPath{host.Abs(paths[i]), isConfig[paths[i]]}
 	}
 	return list
+}
+
+// isScratchRepo reports a nested repository that an earlier run made, and that has no
+// hook and only harmless keys. Mounts would keep this run from deleting it.
+func (h *History) isScratchRepo(files recalled, site protect.Site, found *protect.Found) bool {
+	dotGit := site.Path + "/.git"
+	if site.Path == "" || !slices.Equal(found.Hooks, []string{dotGit + "/hooks"}) {
+		return false
+	}
+	// Git writes this file once. Its time only says which steps to look at.
+	info, err := os.Lstat(files.host.Abs(dotGit + "/description"))
+	if err != nil {
+		return false
+	}
+	steps := h.log.Steps
+	first, _ := slices.BinarySearchFunc(steps, info.ModTime(), func(s Step, t time.Time) int { return s.Time.Compare(t) })
+	has := func(c Checkpoint) (bool, error) {
+		e, err := h.Trees.Lookup(c.Root, dotGit)
+		return e.Exists(), err
+	}
+	// A file's clock lags, so a step or two may seem to have ended since.
+	if !slices.ContainsFunc(steps[first:min(first+3, len(steps))], func(s Step) bool {
+		if s.Author != Agent {
+			return false
+		}
+		before, err := has(s.Before)
+		after, _ := has(s.After)
+		return err == nil && !before && after
+	}) {
+		return false
+	}
+	return !slices.ContainsFunc(found.Items, func(i protect.Item) bool {
+		if i.Transient || !tree.InGit(i.Path) {
+			return false
+		}
+		config := files.Read(i.Path)
+		keys, err := i.RefusedKeys(nil, config)
+		return i.Class != protect.Config || config == nil || err != nil || len(keys) > 0
+	})
 }
 
 func isFile(host *protect.Host, item protect.Item) bool {
