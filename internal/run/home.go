@@ -32,6 +32,7 @@ func (s *supervisor) prepareHome(spec *cage.Spec) error {
 	if spec.Tier == cage.Full {
 		spec.Disguise = (&disguiser{workspace: s.Path, home: spec.Home, env: spec.Env, notify: s.notify}).disguise
 		spec.Copies = sshCopies(spec)
+		s.warnOfUnhidden(spec)
 	}
 	if !s.Policy.Caches {
 		return nil
@@ -42,6 +43,16 @@ func (s *supervisor) prepareHome(spec *cage.Spec) error {
 	tidy := time.AfterFunc(tidyAfter, func() { cache.Tidy(s.Env.StateDir) })
 	s.onClose(func() { tidy.Stop() })
 	return nil
+}
+
+// warnOfUnhidden names the --hide paths that no mount can cover, as they are missing
+// from a writable folder. A slip, or a start in a subfolder, leaves the secret readable.
+func (s *supervisor) warnOfUnhidden(spec *cage.Spec) {
+	for _, path := range spec.Hide {
+		if _, err := os.Lstat(path); errors.Is(err, os.ErrNotExist) && tree.Paths(append([]string{s.Path}, spec.Write...)).Covers(path) {
+			s.notify(fmt.Sprintf("warning: %q does not exist, so it is not hidden, even if it appears during the run", path))
+		}
+	}
 }
 
 // prepareCaches overlays the caches that it can, and moves the others.
