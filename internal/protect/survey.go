@@ -78,7 +78,7 @@ type Item struct {
 	// Entrance is set for an ordinary file that is protected only because its
 	// folder is a repository. It is the path that makes it one.
 	Entrance string
-	// Transient is set if ordinary git may have to delete or rewrite it.
+	// Transient is set if ordinary work may have to delete or rewrite it.
 	Transient bool
 
 	// worktrees holds the values of core.worktree that are harmless here.
@@ -176,6 +176,9 @@ func (s *survey) look(abs string) (p string, e tree.Entry, inside bool) {
 
 func (s *survey) add(like Item, p string, e tree.Entry) *Item {
 	like.Path, like.Entry = p, e
+	// Every `npm install` writes husky's wrappers again. All they do is run its
+	// tracked hooks, which no mount covers either.
+	like.Transient = like.Transient || strings.Contains("/"+p, "/.husky/_/")
 	s.Items = append(s.Items, like)
 	return &s.Items[len(s.Items)-1]
 }
