@@ -12,6 +12,7 @@ import (
 const (
 	toEnd         = -1
 	lastWordsTime = 30 * time.Second
+	probeTime     = 10 * time.Second
 )
 
 // errWrite is a failure to write. What the same peer has sent is still to be read.
@@ -84,10 +85,45 @@ func reset(conn net.Conn) {
 
 // join copies both ways until both have ended.
 func join(a, b net.Conn) {
+	toA, toB := make(chan error), make(chan error)
+	oneWay := func(dst, src net.Conn, ended, answered chan error) {
+		finish(dst, src, pump(dst, src, toEnd))
+		close(ended)
+		awaitAnswer(answered, src, dst)
+	}
 	var back sync.WaitGroup
-	back.Go(func() { finish(a, b, pump(a, b, toEnd)) })
-	finish(b, a, pump(b, a, toEnd))
+	back.Go(func() { oneWay(a, b, toA, toB) })
+	oneWay(b, a, toB, toA)
 	back.Wait()
+}
+
+// awaitAnswer waits for the end of the stream from far, once near has stopped
+// sending. A peer that has closed looks like one that still listens, until one of
+// net's keep-alive probes is reset. far is closed then, or one that stays silent
+// would hold a place among the connections for good.
+func awaitAnswer(ended <-chan error, near, far net.Conn) {
+	for pause := 50 * time.Millisecond; ; pause = min(2*pause, probeTime) {
+		select {
+		case <-ended:
+			return
+		case <-time.After(pause):
+		}
+		if disconnected(near) {
+			_ = far.Close()
+		}
+	}
+}
+
+func disconnected(conn net.Conn) (gone bool) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		if raw, err := tcp.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) {
+				_, err := syscall.Getpeername(int(fd))
+				gone = err != nil
+			})
+		}
+	}
+	return gone
 }
 
 // connectionLimit leaves the supervisor the descriptors that its checkpoints need.

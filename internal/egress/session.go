@@ -126,7 +126,7 @@ func (s *session) end(err error) {
 	} else if !errors.As(err, &no) {
 		if l := s.link; l != nil {
 			finish(l.conn, s.client.conn, err)
-			<-l.ended
+			awaitAnswer(l.ended, s.client.conn, l.conn)
 			l.report()
 			l.close()
 		}

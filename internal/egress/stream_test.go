@@ -69,6 +69,45 @@ func noise(seed byte, n int) string {
 	return string(b)
 }
 
+func TestASilentServerDoesNotOutliveItsClient(t *testing.T) {
+	heard, speak := make(chan string), make(chan string)
+	defer close(speak)
+	silent := server(t, func(conn *net.TCPConn) {
+		heard <- readAll(conn)
+		for words := range speak {
+			write(conn, words)
+		}
+	})
+	leave := func(client *net.TCPConn) {
+		write(client, "\x00bye")
+		_ = client.CloseWrite()
+		want(t, <-heard, "\x00bye")
+	}
+
+	r := newRig(t, "app.test:7")
+	r.serve(":7", silent)
+	client := must(r.direct("app.test:7")).(*net.TCPConn)
+	leave(client)
+	time.Sleep(200 * time.Millisecond) // one that still listens is looked at meanwhile, and kept
+	speak <- "late"
+	want(t, read(client, 4), "late")
+	reset(client)
+	eventually(t, "the connection's place is free", func() bool { return r.connections.used.Load() == 0 })
+
+	l, joined := listen(t), atomic.Bool{}
+	client = dial(t, l.Addr())
+	outside, inside := must(l.Accept()), dial(t, silent)
+	_ = inside.SetDeadline(time.Time{})
+	defer reset(outside)
+	go func() {
+		join(outside, inside)
+		joined.Store(true)
+	}()
+	leave(client)
+	reset(client)
+	eventually(t, "the published connection has ended", joined.Load)
+}
+
 func TestHalfClose(t *testing.T) {
 	data := noise(1, 4<<20)
 	eachWay(t, func(t *testing.T, _ string, open way) {
