@@ -15,7 +15,9 @@ const (
 	phrases    = "_API_KEY_ _ACCESS_KEY_ _PRIVATE_KEY_ _WEBHOOK_URL_ _CONNECTION_STRING_ _OP_SESSION_ _BW_SESSION_ _SAS_URL_"
 	// These end the name of a setting that is about a credential, and is not one.
 	settingWord = " FILE PATH DIR HOME SOCK SOCKET HELPER BACKEND PROVIDER TYPE MODE METHOD ENABLED DISABLED TIMEOUT TTL LIMIT LENGTH HOST DOMAIN NAME USER USERNAME "
-	harmless    = " PWD OLDPWD RANDOM_SEED GPG_KEY GPG_KEYS STARSHIP_SESSION_KEY "
+	// These say which of several credentials it is, as in STRIPE_KEY_LIVE.
+	stageWord = " PROD PRODUCTION LIVE STAGING DEV DEVELOPMENT TEST "
+	harmless  = " PWD OLDPWD RANDOM_SEED GPG_KEY GPG_KEYS STARSHIP_SESSION_KEY "
 )
 
 // InVariable reports whether a variable looks like a credential, by its name or
@@ -35,6 +37,12 @@ func named(name string) bool {
 	words := strings.FieldsFunc(name, func(r rune) bool { return r < 'A' || r > 'Z' })
 	if len(words) == 0 || listed(harmless, name) || strings.HasPrefix(name, "GIT_CONFIG_KEY_") {
 		return false
+	}
+	if endsInHost(name) {
+		return true
+	}
+	if len(words) > 1 && listed(stageWord, words[len(words)-1]) && words[len(words)-2] == "KEY" {
+		words = words[:len(words)-1]
 	}
 	last := words[len(words)-1]
 	if listed(settingWord, last) || slices.Contains(words, "PUBLIC") && last == "KEY" {
@@ -56,6 +64,17 @@ func named(name string) bool {
 		}
 	}
 	return listed(lastWord, last) && (last != "SEED" || slices.Contains(words, "WALLET"))
+}
+
+// endsInHost reports whether a name is Terraform's or Bundler's for the login to a
+// host, as in BUNDLE_GEMS__EXAMPLE__COM.
+func endsInHost(name string) bool {
+	if rest, ok := strings.CutPrefix(name, "BUNDLE_"); ok {
+		first, _, _ := strings.Cut(rest, "__")
+		i := strings.LastIndex(rest, "__")
+		return i >= 0 && listed(" COM ORG NET IO DEV ", rest[i+2:]) && !listed(" MIRROR BUILD LOCAL ", first)
+	}
+	return strings.HasPrefix(name, "TF_TOKEN_")
 }
 
 // Filter returns env without its credentials, and the names of those.

@@ -44,20 +44,45 @@ func find(text string, labelled bool) (found []span) {
 			value = span{from, i}
 		case strings.HasPrefix(rest, "://"):
 			value = password(text, i+3)
-		case strings.HasPrefix(rest, " ") && (word == "Bearer" || word == "Basic" || word == "bearer" || word == "basic"):
+		case word == "hooks.slack.com" && strings.HasPrefix(rest, "/services/"), word == "discord.com" && strings.HasPrefix(rest, "/api/webhooks/"):
+			value = valueAt(text, i+1)
+		case strings.HasPrefix(rest, " ") && isScheme(text[:from], word):
 			if v := valueAt(text, i+1); v.to-v.from >= 12 && strings.ContainsAny(text[v.from:v.to], "0123456789=") {
 				value = v
 			}
-		case labelled && rest != "" && (rest[0] == '=' || rest[0] == ':' && strings.Contains(word, "-") || rest[0] == ' ' && strings.HasPrefix(word, "--")) && named(word):
-			if v := valueAt(text, i+1); v.to-v.from >= minValue && !strings.ContainsRune("$-`", rune(text[v.from])) {
-				value = v
-			}
+		case strings.HasPrefix(rest, "=") && setsLogin(word, rest[1:]),
+			labelled && rest != "" && (rest[0] == '=' || rest[0] == ':' && strings.Contains(word, "-") || rest[0] == ' ' && strings.HasPrefix(word, "--")) && named(word):
+			value = literalAt(text, i+1)
+		case labelled && (strings.HasPrefix(rest, `":"`) || strings.HasPrefix(rest, `": "`)) && setsLogin(word, ""):
+			value = literalAt(text, i+2)
 		}
 		if value.to > value.from {
 			found, i = append(found, value), value.to-1
 		}
 	}
 	return found
+}
+
+// isScheme reports whether word is one that a credential follows in an Authorization header.
+func isScheme(before, word string) bool {
+	return word == "Bearer" || word == "Basic" || word == "bearer" || word == "basic" ||
+		strings.EqualFold(word, "token") && strings.HasSuffix(before, "uthorization: ")
+}
+
+// setsLogin reports whether key=value is a credential in a connection string, a
+// URL's query or a list of options. It is narrower than named, which would take
+// make's --jobserver-auth for one. A trust store's password guards nothing secret.
+func setsLogin(key, value string) bool {
+	key = strings.ReplaceAll(strings.ReplaceAll(strings.ToUpper(key), "-", ""), "_", "")
+	if strings.HasPrefix(value, " ") || strings.HasSuffix(key, "TRUSTSTOREPASSWORD") {
+		return false
+	}
+	for ending := range strings.FieldsSeq("PASSWORD PASSWD SECRET TOKEN APIKEY ACCESSKEY ACCOUNTKEY") {
+		if strings.HasSuffix(key, ending) {
+			return true
+		}
+	}
+	return key == "PWD" && !strings.HasPrefix(value, "/")
 }
 
 func isToken(word string) bool {
@@ -74,17 +99,33 @@ func isToken(word string) bool {
 	return false
 }
 
-// password returns the one in the URL whose authority starts at i.
+// password returns the one in the URL whose authority starts at i, or a key that
+// stands in the user's place.
 func password(text string, i int) span {
 	authority := text[i:min(len(text), i+1024)]
 	if end := strings.IndexAny(authority, "/ \t\n\"'"); end >= 0 {
 		authority = authority[:end]
 	}
 	at, colon := strings.LastIndexByte(authority, '@'), strings.IndexByte(authority, ':')
+	if at >= minToken && (colon < 0 || colon >= at-1) && strings.ContainsAny(authority[:at], "0123456789") && !strings.ContainsAny(authority[:at], "$%@.") {
+		return span{i, i + at}
+	}
 	if colon < 0 || at < colon+2 || authority[colon+1] == '$' {
 		return span{}
 	}
 	return span{i + colon + 1, i + at}
+}
+
+// literalAt is valueAt, unless that is too short, an option or a shell's substitution.
+func literalAt(text string, i int) span {
+	// The start is looked at first, or a long word of many such would be read again for each.
+	if strings.IndexAny(strings.TrimLeft(text[i:min(len(text), i+16)], ` '"`), "$-`") == 0 {
+		return span{}
+	}
+	if v := valueAt(text, i); v.to-v.from >= minValue {
+		return v
+	}
+	return span{}
 }
 
 func valueAt(text string, i int) span {
@@ -104,12 +145,12 @@ type Redactor struct{ values []string }
 
 // NewRedactor returns one that also knows the values of the credentials in env.
 // pass is as for [Filter]; a long value that it sets or keeps counts whatever its
-// name, unless it is a path or a sentence.
+// name, unless it is a path, a sentence or what the name says is a host.
 func NewRedactor(env, pass []string) Redactor {
 	var r Redactor
 	for i, entry := range slices.Concat(env, pass) {
 		name, value, _ := strings.Cut(entry, "=")
-		opaque := len(value) >= 12 && !strings.HasPrefix(value, "/") && !strings.Contains(value, " ")
+		opaque := len(value) >= 12 && !strings.HasPrefix(value, "/") && !strings.Contains(value, " ") && !isHost(name, value)
 		if len(value) >= minValue && named(name) || opaque && (i >= len(env) || passes(pass, name)) {
 			r.values = append(r.values, lower(value))
 		}
@@ -120,6 +161,14 @@ func NewRedactor(env, pass []string) Redactor {
 		}
 	}
 	return r
+}
+
+// isHost reports whether a variable is one such as PGHOST=db.example.com. A refusal
+// of that host has to name it, or the user could not approve it.
+func isHost(name, value string) bool {
+	name = strings.ToUpper(name)
+	return (strings.HasSuffix(name, "HOST") || strings.HasSuffix(name, "HOSTNAME") || strings.HasSuffix(name, "DOMAIN")) &&
+		strings.Contains(value, ".") && strings.Trim(value, "abcdefghijklmnopqrstuvwxyz0123456789.-:") == ""
 }
 
 // lower leaves every byte in its place, which strings.ToLower does not.
