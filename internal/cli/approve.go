@@ -15,6 +15,7 @@ import (
 	"github.com/belay-sh/belay/internal/egress/hosts"
 	"github.com/belay-sh/belay/internal/history"
 	"github.com/belay-sh/belay/internal/run"
+	"github.com/belay-sh/belay/internal/secret"
 	"github.com/belay-sh/belay/internal/tree"
 )
 
@@ -120,6 +121,11 @@ func (a *app) approve(w *run.Workspace, arg string, o approveOptions) error {
 	}
 	path, _ := treePath(w, arg)
 	list = slices.DeleteFunc(list, func(r waiting) bool { return !namesKey(arg, r.Key) && (r.Kind != audit.File || r.file.Path != path) })
+	if len(list) == 0 {
+		if list, err = knownHosts(w, arg); err != nil {
+			return err
+		}
+	}
 	var chosen waiting
 	switch {
 	case len(list) > 1:
@@ -154,7 +160,7 @@ func (a *app) approve(w *run.Workspace, arg string, o approveOptions) error {
 	case live > 0:
 		scope = "for the live run"
 	case chosen.Kind == audit.Network:
-		scope = "for the next run, within a day; --always keeps it"
+		scope = "for the next run that starts or resumes, within a day; --always keeps it"
 	}
 	return a.reportApproval(approval, "approved", " "+scope, o.dryRun)
 }
@@ -163,13 +169,27 @@ func namesKey(arg, key string) bool {
 	return len(arg) >= len(audit.ID(key)) && strings.HasPrefix(key, arg)
 }
 
+// knownHosts returns the hosts on record that have arg as their rule or id. Such a
+// host may have no dot, share its name with a file, or be approved once already.
+func knownHosts(w *run.Workspace, arg string) (list []waiting, err error) {
+	key := audit.KeyOf(audit.Network, strings.ToLower(arg))
+	_, err = w.Audit().Read(time.Time{}, func(r audit.Record) error {
+		if r.Kind == audit.Network && (r.Key == key || namesKey(arg, r.Key)) && !slices.ContainsFunc(list, func(k waiting) bool { return k.Key == r.Key }) {
+			r.Subject = r.Grant
+			list = append(list, waiting{Record: r})
+		}
+		return nil
+	})
+	return list, err
+}
+
 // namedHost takes arg as a host, which need not have been refused yet.
 func (a *app) namedHost(arg string) (audit.Record, error) {
 	if _, err := os.Lstat(arg); err == nil || !strings.ContainsAny(arg, ".:@*") {
-		return audit.Record{}, usagef("nothing is held as %s; `%s approve` lists what is", quote(arg), a.belay())
+		return audit.Record{}, usagef("nothing is held as %s; `%s approve` lists what is, and HOST:PORT names any host", quote(arg), a.belay())
 	}
 	if bad := hosts.Check(arg); bad != nil {
-		return audit.Record{}, usagef("%s is not held, and %s; %s", quote(arg), bad.Cause, bad.Remedy)
+		return audit.Record{}, usagef("%s is not held, and %s; %s", quote(secret.Redactor{}.Redact(arg)), bad.Cause, bad.Remedy)
 	}
 	rule := strings.ToLower(arg)
 	return audit.Record{Kind: audit.Network, Subject: rule, Key: audit.KeyOf(audit.Network, rule)}, nil

@@ -1,6 +1,8 @@
 package run
 
 import (
+	"errors"
+
 	"github.com/belay-sh/belay/internal/audit"
 	"github.com/belay-sh/belay/internal/store"
 )
@@ -21,11 +23,18 @@ func (w *Workspace) Approve(a audit.Approval) (live int, err error) {
 	if err := w.Audit().Approve(a); err != nil || a.Kind != audit.Network {
 		return 0, err
 	}
+	refused := false
 	for _, socket := range w.sockets() {
 		if conn, err := w.greet(socket, approvalGreeting()); err == nil {
 			live++
 			_ = conn.Close()
+		} else if errors.Is(err, errRefused) {
+			refused = true
 		}
+	}
+	if refused && live == 0 {
+		return 0, errors.New("the approval is stored, but the live run cannot open any host: belay cannot use the proxy that its environment names; " +
+			"start it again with an http:// or socks5:// URL in --proxy")
 	}
 	if live > 0 {
 		w.Audit().Use(a.Key)

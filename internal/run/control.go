@@ -20,7 +20,8 @@ import (
 // sends a greeting, and the supervisor echoes it once it is ready:
 //
 //   - for a pause, the cage is stopped until the client hangs up;
-//   - for an approval, the echo says that the run has read them all again;
+//   - for an approval, the echo says that the run has read them all again, and
+//     can open hosts;
 //   - for a request, that and its answer follow, each ended by a shutdown.
 //
 // Until the echo nothing has been asked, so a client that gets none can safely
@@ -187,9 +188,10 @@ func (s *supervisor) serveControl(conn net.Conn) {
 			return
 		}
 	case approvalGreeting():
-		s.allowApproved(false)
-		_, _ = conn.Write(want[:])
-		return
+		if s.allowApproved(false); s.badProxy == nil {
+			_, _ = conn.Write(want[:])
+			return
+		}
 	case requestGreeting():
 		s.serve(func() {
 			// A client that stalls must not keep the run from ending.

@@ -93,7 +93,8 @@ func (s *supervisor) decided(d egress.Decision) {
 // are good for one run are good for no other afterwards.
 func (s *supervisor) allowApproved(use bool) {
 	for _, a := range s.audit.Log.Approvals() {
-		if a.Kind == audit.Network && (!use || s.audit.Log.Use(a.Key)) {
+		// A run that can open no host leaves the approval to one that can.
+		if a.Kind == audit.Network && (!use || s.badProxy != nil || s.audit.Log.Use(a.Key)) {
 			err := s.badProxy
 			if err == nil {
 				err = s.egress.Allow(a.Subject)
