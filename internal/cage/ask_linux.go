@@ -1,6 +1,7 @@
 package cage
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"strconv"
@@ -104,9 +105,12 @@ func dial(family int, to unix.Sockaddr) (int, error) {
 	// A server that has stopped accepting must not tie up threads for minutes.
 	patience := unix.NsecToTimeval(int64(10 * time.Second))
 	if err = unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &patience); err == nil {
-		err = unix.Connect(fd, to)
+		// With a timeout set, any signal interrupts the wait, and the connection goes on.
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			err = unix.Connect(fd, to)
+		}
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, unix.EISCONN) {
 		closeAll(fd)
 		return -1, err
 	}
