@@ -6,8 +6,10 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"unicode"
 
 	"github.com/belay-sh/belay/internal/agent"
 	"github.com/belay-sh/belay/internal/audit"
@@ -113,9 +115,23 @@ func (g *guarding) judgeLaunch(l cage.Launch) (checkpointDue bool, refusal error
 		}
 	}
 	if g.add(record); record.Verdict == audit.Deny || record.Verdict == audit.Ask {
-		return false, errors.New(text)
+		return false, errors.New(printable(text))
 	}
 	return v.Destructive, nil
+}
+
+// printable spells out control characters other than line breaks, since a
+// process's stderr is often the user's terminal.
+func printable(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if r == '\n' || unicode.IsGraphic(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
 }
 
 func launchText(l cage.Launch) string {

@@ -97,6 +97,7 @@ type passes struct {
 
 const (
 	maxPasses = 1024
+	anyShell  = "/shell" // no program's name
 	// callPatience allows for the agent's own permission prompt, and for a build
 	// that comes first.
 	callPatience   = time.Hour
@@ -132,6 +133,11 @@ func heldLaunches(c caller, command string, conv *guard.Conversation) (held []pa
 			p.dir = c.ctx.Resolve(p.dir)
 			held = append(held, p)
 		}
+	}
+	// The agent's shell answers for what it feeds a database client, and each agent
+	// wraps the command in text of its own.
+	if v := c.JudgeExec("sh", []string{"sh", "-c", command}, c.ctx.Dir, nil, conv); v.Action == guard.Ask && v.Rule != guard.RuleGuard {
+		held = append(held, pass{rule: v.Rule + " " + v.Source, dir: shell.Unknown, program: anyShell, args: shell.Unknown})
 	}
 	return held
 }
@@ -212,7 +218,8 @@ func (p pass) covers(launch pass, lineage []int) bool {
 	if p.call == "" {
 		return p.rule == launch.rule && p.dir == launch.dir && p.args == launch.args && slices.Contains(lineage, p.parent)
 	}
-	return p.rule == launch.rule && p.program == launch.program && fits(p.dir, launch.dir) && fits(p.args, launch.args)
+	same := p.program == launch.program || p.program == anyShell && slices.Contains(shells(), launch.program)
+	return p.rule == launch.rule && same && fits(p.dir, launch.dir) && fits(p.args, launch.args)
 }
 
 // fits reports whether text is pattern, with anything for each unknown part.

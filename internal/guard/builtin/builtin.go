@@ -5,6 +5,7 @@ package builtin
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/belay-sh/belay/internal/guard/shell"
 )
@@ -69,6 +70,7 @@ func CheckExec(path string, argv []string, ctx shell.Context) []Finding {
 		j.report("unchecked", err.Error())
 	}
 	j.commands(commands)
+	j.commands(fedClients(path, argv, j.ctx))
 	return slices.DeleteFunc(j.result(), func(f Finding) bool { return f.Rule.Class != Irreversible })
 }
 
@@ -76,8 +78,24 @@ func CheckExec(path string, argv []string, ctx shell.Context) []Finding {
 // file tool. The path may be relative to ctx.Dir, start with ~ or be a glob.
 func CheckRead(path string, ctx shell.Context) []Finding {
 	j, w := fileTool("read", path, ctx)
-	j.secret(w)
+	for _, choice := range choices(w.Value) {
+		j.secret(shell.Word{Value: choice, Glob: shell.IsPattern(choice)})
+	}
 	return j.result()
+}
+
+// choices returns a search tool's glob, and what its {a,b} stand for, up to a limit.
+func choices(glob string) []string {
+	all := []string{glob}
+	for i := 0; i < len(all) && len(all) < 256 && len(glob) <= 4096; i++ {
+		before, after, closed := strings.Cut(all[i], "}")
+		if open := strings.LastIndex(before, "{"); closed && open >= 0 {
+			for choice := range strings.SplitSeq(before[open+1:], ",") {
+				all = append(all, before[:open]+choice+after)
+			}
+		}
+	}
+	return all
 }
 
 // CheckWrite judges a write by an agent's file tool.

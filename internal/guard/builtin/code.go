@@ -28,6 +28,12 @@ func (j *judge) code() {
 	if len(c.Words) > 0 && c.Wraps && c.Stdin != nil && slices.ContainsFunc(c.Stdin.From, func(from *shell.Command) bool { return from.Program == c.Program && from.Recursive }) {
 		j.report("system-control", "a fork bomb")
 	}
+	if c.Program == "deno" {
+		o := shell.Parse(c.Args(), "")
+		if url := o.Operand(1); o.Operand(0) == "run" && strings.Contains(url, "://") && !isLoopback(url) {
+			j.report("download-run", "the code comes from "+hostOf(url))
+		}
+	}
 	if c.Code == nil || !strings.Contains(c.Code.Text, shell.Unknown) {
 		return
 	}

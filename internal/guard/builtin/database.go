@@ -1,6 +1,7 @@
 package builtin
 
 import (
+	"path"
 	"slices"
 	"strings"
 
@@ -105,6 +106,42 @@ func (j *judge) sqlClient() {
 		j.report(id, detail)
 		return
 	}
+}
+
+// fedClients returns the database clients to which a shell's -c text gives input.
+// A client's own launch does not show that input, so the shell answers for it.
+// Whatever is in doubt is left to the launches that follow.
+func fedClients(file string, argv []string, ctx shell.Context) []shell.Command {
+	// A build starts shells by the thousand, and few are worth parsing.
+	if !shell.Listed(launchedShells, path.Base(file)) || len(argv) < 3 || !slices.ContainsFunc(argv[2:], feedsClient) {
+		return nil
+	}
+	commands, _ := shell.Unwrap(append([]string{file}, argv[1:]...), ctx)
+	commands = slices.DeleteFunc(commands, func(c shell.Command) bool {
+		return c.Stdin == nil || !isClient(c.Program) || slices.ContainsFunc(c.Words, func(w shell.Word) bool { return !w.Known() })
+	})
+	for i := range commands {
+		commands[i].Script = nil
+	}
+	return commands
+}
+
+const launchedShells = "sh bash dash zsh ksh mksh ash"
+
+func isClient(program string) bool {
+	return shell.Listed(sqlClients, program) || shell.Listed(keyClients, program)
+}
+
+func feedsClient(text string) bool {
+	if !strings.ContainsAny(text, "<|") {
+		return false
+	}
+	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return r != '-' && (r < 'a' || r > 'z') && (r < '0' || r > '9') }) {
+		if isClient(word) {
+			return true
+		}
+	}
+	return false
 }
 
 // console judges the SQL given to a framework's way into its database.

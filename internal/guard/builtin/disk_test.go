@@ -119,6 +119,15 @@ func TestCheckExec(t *testing.T) {
 		"/usr/bin/git harmless push --force":                                          "git-force-push",
 		"/usr/bin/git git-push -f":                                                    "git-force-push",
 		"/usr/lib/git-core/git-push git-push origin +main":                            "git-force-push",
+		"/lib/ld.so /lib64/ld-linux-x86-64.so.2 --argv0 x /usr/bin/git push -f":       "git-force-push",
+		"/usr/bin/ld ld -o git push -f":                                               "",
+		"/bin/dash sh -c echo_drop_table_a|psql_shop":                                 "database-drop",
+		"/bin/bash bash -lc docker_exec_-i_db_psql_<drop.sql":                         "database-drop",
+		"/bin/bash bash -c redis-cli_<<<flushall":                                     "database-wipe",
+		"/bin/dash sh -c echo_drop_table_a|psql_test":                                 "",
+		"/bin/dash sh -c echo_drop_table_a|psql_$(name)":                              "",
+		"/bin/dash sh -c echo_psql_drop_table_a|cat;git_push_-f":                      "",
+		"/bin/dash sh -c psql_<_if_then_(":                                            "",
 		"/usr/bin/git git pf":                                                         "git-force-push",
 		"/usr/bin/git git -C src wipe":                                                "git-force-push",
 		"/usr/bin/git git -c alias.x=push_-f x":                                       "git-force-push",
@@ -202,6 +211,7 @@ func TestFileTools(t *testing.T) {
 	for path, want := range map[string]string{
 		".env": "secret-read", "~/.ssh/id_rsa": "secret-read", "notes.txt": "secret-read", "../.aws/credentials": "secret-read", "~/.ssh": "secret-read",
 		".env.example": "", "src/a.go": "", "/etc/hosts": "", "~": "", "**/*.go": "",
+		"{src/a.go,.env}": "secret-read", "{a,.e{x,nv}}": "secret-read", "src/*.{go,md}": "",
 	} {
 		expect(t, "read "+path, CheckRead(path, ctx), want)
 	}

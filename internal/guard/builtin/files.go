@@ -188,14 +188,6 @@ func (j *judge) isFolder(p string) bool {
 	return err == nil
 }
 
-func (j *judge) tar() {
-	if o := shell.Parse(j.c.Args(), "-f --file -C --exclude"); o.Has("--remove-files") {
-		for _, w := range o.Operands {
-			j.delete(w, true)
-		}
-	}
-}
-
 func (j *judge) rsync() {
 	o := shell.Parse(j.c.Args(), "-e --rsh --exclude --include --exclude-from --include-from --files-from -f --filter --rsync-path --chmod --chown --link-dest --backup-dir --port --bwlimit --log-file")
 	if o.Has("-n --dry-run --help --list-only --server") || len(o.Operands) < 2 {
@@ -211,6 +203,9 @@ func (j *judge) rsync() {
 		if moves && !remote(w) {
 			j.delete(w, true)
 		}
+	}
+	if !remote(to) && !j.launch {
+		j.write(to, edits)
 	}
 	switch {
 	case !slices.ContainsFunc(o.Flags, func(f shell.Flag) bool { return strings.HasPrefix(f.Name, "--del") && f.Name != "--delay-updates" }):

@@ -19,6 +19,7 @@ type judge struct {
 	text     func() string // of the command to name in a finding
 	inScript bool
 	unseen   map[*shell.Word]bool // commands whose output is not shown, by first word
+	loaded   string               // a file of secrets that an earlier command has sourced
 	roots    *roots
 	findings []Finding
 }
@@ -201,6 +202,8 @@ func checkFor(program string) func(*judge) {
 		return (*judge).copy
 	case program == "tar":
 		return (*judge).tar
+	case in(producers):
+		return (*judge).produce
 	case program == "rsync":
 		return (*judge).rsync
 	case in("chmod chown chgrp"):
@@ -230,7 +233,7 @@ func checkFor(program string) func(*judge) {
 func Programs() []string {
 	lists := []string{
 		formatters, diskWriters, sqlClients, keyClients, httpClients, kubeClients, mailers,
-		"git git-push git-send-pack git-send-email rsync cp tee crontab", shell.Launchers,
+		"git git-push git-send-pack git-send-email rsync cp tee crontab qemu-img", launchedShells, shell.Launchers,
 		"python python2 python3 python2.7 pypy pypy3 node nodejs tsx ts-node ruby php perl",
 	}
 	for _, row := range verbRows {

@@ -72,6 +72,8 @@ func (j *judge) isSecret(p string) bool {
 	switch {
 	case name == ".env", ext == ".env", strings.HasPrefix(name, ".env.") && !shell.Listed(".js .ts .md .test .ci", ext):
 		return true
+	case ext == ".tfstate", strings.HasSuffix(name, ".tfstate.backup"):
+		return true
 	case ext == ".pem":
 		if j.ctx.Files != nil && j.c.Place == shell.Here {
 			if data, err := j.ctx.Files.Read(p, 64<<10); err == nil {
@@ -139,7 +141,7 @@ func (j *judge) noteUnseen(commands []shell.Command) {
 			if len(c.Words) == 0 || len(c.Words) > 64 || len(c.Redirects) > 0 && c.Redirects[0].Write && c.Redirects[0].Path.Value != "/dev/null" {
 				continue
 			}
-			if !settingsOnly || slices.ContainsFunc(c.Args(), func(w shell.Word) bool { return strings.HasPrefix(path.Base(w.Value), ".env") }) {
+			if !settingsOnly || shell.Listed("env printenv", c.Program) || slices.ContainsFunc(c.Args(), func(w shell.Word) bool { return strings.HasPrefix(path.Base(w.Value), ".env") }) {
 				if j.unseen == nil {
 					j.unseen = map[*shell.Word]bool{}
 				}
@@ -155,7 +157,9 @@ func (j *judge) noteUnseen(commands []shell.Command) {
 			if c.Code != nil {
 				note(c.Code.From, true)
 			}
-		} else if c.Stdin != nil && !slices.ContainsFunc(c.Stdin.From, func(from *shell.Command) bool { return !shell.Listed("cat grep sort head tail", from.Program) }) {
+		} else if c.Stdin != nil && !slices.ContainsFunc(c.Stdin.From, func(from *shell.Command) bool {
+			return !shell.Listed("cat grep sort head tail env printenv", from.Program)
+		}) {
 			r, isReader := readerOf(c.Program)
 			o, _ := r.parse(c.Args())
 			if names := namesOnly(c.Program, o); names || isReader && (!r.shows || o.Has(r.quiet)) || c.Program == "ssh-add" {
@@ -173,6 +177,19 @@ func (j *judge) reads() {
 	args := c.Args()
 	var files []shell.Word
 	switch name := c.Program; {
+	case shell.Listed("source .", name) && len(args) > 0:
+		if p := shell.Abs(c.Dir, args[0].Value); j.isSecret(p) {
+			j.loaded = p
+		}
+	case shell.Listed("env printenv set export declare", name):
+		// With nothing to run or to name, each lists every variable.
+		o := shell.Parse(args, "")
+		if lists := len(o.Operands) == 0 && (name != "set" || len(args) == 0) && !o.Has("-f -F -i --help"); lists && j.loaded != "" && !j.unseen[&c.Words[0]] {
+			j.report("secret-print", j.loaded)
+		}
+	case shell.Listed("sqlite3 sqlite", name):
+		o := shell.Parse(args, "")
+		files = o.Operands[:min(1, len(o.Operands))]
 	case name == "git":
 		verb, o := gitCall(c)
 		for _, w := range o.Operands {

@@ -51,7 +51,7 @@ func (j *judge) http() {
 	if o.Has("--help --offline") {
 		return
 	}
-	for _, w := range o.Values("-o --output --output-document") {
+	for _, w := range o.Values("-o -O --output --output-document") {
 		j.write(w, replaces)
 	}
 	posts := strings.EqualFold(method, "POST") || o.Has("-d -F --data --data-binary --data-raw --data-urlencode --json --form --post-data")

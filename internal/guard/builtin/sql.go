@@ -70,7 +70,7 @@ func statements(text string, mysql bool) [][]string {
 				words = append(words, word)
 			}
 		default:
-			if c == '(' || c == ')' || c == '=' || c == ',' {
+			if strings.IndexByte("()=,!<>:@", c) >= 0 {
 				words = append(words, text[i:i+1])
 			}
 			i++
@@ -159,7 +159,31 @@ func narrowed(s []string) bool {
 		case w == "limit" || w == "join" || w == "top":
 			return true
 		case w == "where":
-			return !shell.Listed("1 true 1=1 0=0", strings.Join(s[i+1:], ""))
+			return !always(s[i+1:])
+		}
+	}
+	return false
+}
+
+// always reports whether a condition plainly holds for every row, as a whole or
+// by one of the choices that OR joins.
+func always(condition []string) bool {
+	if end := slices.Index(condition, "returning"); end >= 0 {
+		condition = condition[:end]
+	}
+	depth, start := 0, 0
+	for i, w := range append(slices.Clip(condition), "or") {
+		switch {
+		case w == "(":
+			depth++
+		case w == ")":
+			depth--
+		case w == "or" && depth == 0:
+			term := slices.DeleteFunc(slices.Clone(condition[start:i]), func(w string) bool { return shell.Listed("( ) < >", w) })
+			if len(term) == 1 && shell.Listed("1 true", term[0]) || len(term) == 3 && term[1] == "=" && term[0] == term[2] && term[0] != "'" {
+				return true
+			}
+			start = i + 1
 		}
 	}
 	return false

@@ -178,7 +178,7 @@ func (j *judge) verbs() {
 			continue
 		}
 		if c == nil {
-			read := readCall(j.c.Args())
+			read := readCall(j.argsInForce())
 			if c = &read; rehearsal(j.c) || c.matches("help") || j.c.Program == "aws" && c.matches("~help") {
 				return
 			}
@@ -190,6 +190,16 @@ func (j *judge) verbs() {
 			}
 		}
 	}
+}
+
+// argsInForce returns a command's arguments, with those that it takes from its variables.
+func (j *judge) argsInForce() []shell.Word {
+	args := j.c.Args()
+	if !shell.Listed("terraform tofu terragrunt", j.c.Program) {
+		return args
+	}
+	extra := j.c.Getenv("TF_CLI_ARGS", j.ctx) + " " + j.c.Getenv("TF_CLI_ARGS_apply", j.ctx)
+	return slices.Concat(args, shell.Literal(strings.Fields(extra)...))
 }
 
 // verb reports a match in the table, unless it is aimed at a stand-in.
@@ -217,7 +227,7 @@ func (j *judge) verb(id string, c call) {
 			if target = j.c.Getenv("npm_config_registry", j.ctx); id != "mail-send" && j.c.Getenv("npm_config_dry_run", j.ctx) == "true" {
 				return
 			}
-		case "docker", "podman":
+		case "docker", "podman", "skopeo", "crane":
 			target = c.operands[len(c.operands)-1].text
 		}
 		for _, o := range c.options {

@@ -79,7 +79,7 @@ func (a *analyser) assign(as *syntax.Assign, export bool, st state, f frame) sta
 
 func (a *analyser) declare(c *syntax.DeclClause, st state, f frame) flow {
 	words := Literal(c.Variant.Value)
-	export := c.Variant.Value == "export"
+	export, refers := c.Variant.Value == "export", false
 	for _, as := range c.Args {
 		if as.Name != nil && f.inCall && Listed("local declare typeset", c.Variant.Value) {
 			st = st.set(localsName, Word{Value: as.Name.Value})
@@ -88,6 +88,7 @@ func (a *analyser) declare(c *syntax.DeclClause, st state, f frame) flow {
 		case as.Name == nil:
 			for _, w := range a.fields([]*syntax.Word{as.Value}, &st, f) {
 				words, export = append(words, w), export || strings.HasPrefix(w.Value, "-") && strings.Contains(w.Value, "x")
+				refers = refers || c.Variant.Value != "export" && strings.HasPrefix(w.Value, "-") && strings.Contains(w.Value, "n")
 				if name, value, ok := strings.Cut(w.Value, "="); ok && syntax.ValidName(name) {
 					st = st.bind(binding{name: name, values: []Word{w.With(value)}, shared: export})
 				} else if !w.Known() {
@@ -105,7 +106,9 @@ func (a *analyser) declare(c *syntax.DeclClause, st state, f frame) flow {
 			if value.source != "" {
 				word.source = as.Name.Value + "=" + value.source
 			}
-			words = append(words, word)
+			if words = append(words, word); refers { // to a variable that may yet change
+				st = st.set(as.Name.Value, Word{Value: Unknown})
+			}
 		}
 	}
 	a.emit(words, st, f)

@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -102,6 +103,7 @@ const maxArgument = 256 // tokens
 
 func (p *snippet) follow(tokens []token) {
 	fetches, evaluates := false, false
+	imported := map[string]string{} // the real name of each that is imported as another
 	client, sql := Literal("sql"), []Word(nil)
 	for i, t := range tokens {
 		// Loops come first, since a comprehension uses its name before it binds it.
@@ -113,12 +115,19 @@ func (p *snippet) follow(tokens []token) {
 		if t.kind == '`' {
 			p.shell(Word{Value: t.text})
 		}
+		// A template after $ is a command to Bun, zx and execa.
+		if t.text == "$" && p.lang == "node" && i+1 < len(tokens) && tokens[i+1].kind == '"' {
+			p.shell(Word{Value: tokens[i+1].text})
+		}
+		if t.kind == nameToken && t.text == "as" && i > 0 && i+1 < len(tokens) && tokens[i-1].kind == nameToken {
+			imported[tokens[i+1].text] = tokens[i-1].text
+		}
 		if t.kind != nameToken || i+1 == len(tokens) || !p.a.spend(16) {
 			continue
 		}
 		rest, owner := tokens[i+1:], ""
 		if i > 1 && tokens[i-1].kind == '.' {
-			owner = tokens[i-2].text
+			owner = cmp.Or(imported[tokens[i-2].text], tokens[i-2].text)
 		}
 		switch next := rest[0].kind; {
 		case next == '=' && len(rest) > 1 && rest[1].kind != '=':
@@ -130,7 +139,9 @@ func (p *snippet) follow(tokens []token) {
 			continue
 		}
 		first := func() []Word { return p.value(p.argument(rest)) }
-		switch name := t.text; {
+		switch name := cmp.Or(imported[t.text], t.text); {
+		case name == "execute" && owner == "os":
+			p.launch(rest)
 		case Listed("urlopen fetch", name), name == "get" && Listed("requests httpx", owner):
 			fetches = true
 		case name == "eval" && owner == "", name == "exec" && p.lang == "python":

@@ -61,6 +61,10 @@ func (a *analyser) unwrap(c *Command, st state, f frame) {
 		if code := Leading(args, "-c -Command -command").Value("-c -Command -command"); code.Value != "" {
 			(&snippet{a: a, c: c, st: st, f: f}).shell(code)
 		}
+	case Listed("vi vim nvim ex", name):
+		a.escapes(c, Parse(args, "-c --cmd").Values("-c --cmd"), "!", st, f)
+	case name == "psql":
+		a.escapes(c, Parse(args, "-c --command").Values("-c --command"), `\!`, st, f)
 	case name == "watch":
 		a.code(c, join(Leading(args, "-n --interval").Operands, " "), nil, st, f)
 	case name == "at" || name == "batch":
@@ -75,6 +79,16 @@ func (a *analyser) unwrap(c *Command, st state, f frame) {
 	case strings.Contains(c.Words[0].Value, "/"):
 		if a.isScript(c) {
 			a.script(c, c.Words[0], args, st, f)
+		}
+	}
+}
+
+// escapes follows those of a program's own commands that start with mark, and so
+// go to a shell.
+func (a *analyser) escapes(c *Command, commands []Word, mark string, st state, f frame) {
+	for _, w := range commands {
+		if code, ok := strings.CutPrefix(strings.TrimLeft(w.Value, ": "), mark); ok {
+			(&snippet{a: a, c: c, st: st, f: f}).shell(w.With(code))
 		}
 	}
 }
@@ -102,9 +116,20 @@ func prefixOf(program string) (prefix, bool) {
 	case "taskset", "chrt", "chroot", "gosu", "su-exec", "faketime", "setarch":
 		return prefix{skip: 1}, true
 	case "nohup", "setsid", "command", "builtin", "noglob", "nocorrect", "unbuffer", "chronic", "fakeroot", "eatmydata",
-		"caffeinate", "torsocks", "proxychains", "proxychains4", "cross-env", "valgrind", "firejail", "setpriv", "prlimit",
-		"dbus-run-session", "tini", "dumb-init", "entr", "shx", "corepack", "unshare", "nsenter", "winpty":
+		"torsocks", "cross-env", "valgrind", "firejail", "prlimit", "dbus-run-session", "tini", "dumb-init", "entr", "shx", "corepack", "winpty":
 		return prefix{}, true
+	case "caffeinate", "proxychains", "proxychains4":
+		return prefix{valued: "-t -w -f"}, true
+	case "unshare", "nsenter":
+		return prefix{valued: "-t -S -G -R --target --setuid --setgid --map-user --map-group --propagation --setgroups"}, true
+	case "setpriv":
+		return prefix{valued: "--reuid --regid --ruid --rgid --euid --egid --groups --inh-caps --ambient-caps --bounding-set --pdeathsig"}, true
+	case "numactl":
+		return prefix{valued: "-C -N -m -i -p"}, true
+	case "perf":
+		return prefix{verbs: "stat record trace", valued: "-e -o -F -r -c -C -p"}, true
+	case "nix":
+		return prefix{verbs: "run develop shell"}, true
 	case "exec":
 		return prefix{valued: "-a"}, true
 	case "nice", "ionice", "stdbuf":
@@ -133,8 +158,8 @@ func prefixOf(program string) (prefix, bool) {
 		return prefix{verbs: "exec"}, true
 	case "direnv", "aws-vault", "rustup":
 		return prefix{verbs: "exec run", skip: 1}, true
-	case "mise", "doppler", "op", "infisical", "dotenvx", "railway", "devbox", "foreman", "nix":
-		return prefix{verbs: "exec x run develop shell", valued: "-p -c -e -f --project --config --env --env-file --service --environment"}, true
+	case "mise", "doppler", "op", "infisical", "dotenvx", "railway", "devbox", "foreman":
+		return prefix{verbs: "exec x run shell", valued: "-p -c -e -f --project --config --env --env-file --service --environment"}, true
 	}
 	return prefix{}, false
 }
@@ -243,6 +268,12 @@ func (a *analyser) rename(c *Command, st state, f frame) bool {
 		return as("git", append(Literal(name[4:]), args...))
 	case Listed("busybox toybox coreutils", name) && len(args) > 0:
 		return as(args[0].Value, args[1:])
+	case name == "hub":
+		return as("git", args)
+	case isLoader(name):
+		// It runs the program itself, with no further launch.
+		a.run(Leading(args, "--library-path --preload --audit --argv0 --inhibit-rpath --glibc-hwcaps-mask --glibc-hwcaps-prepend").Operands, st, f)
+		return true
 	case Listed("grm gmv gfind gxargs gsed gdd gshred", name):
 		return as(name[1:], args)
 	case Listed("microk8s k3s minikube", name) && len(args) > 0 && args[0].Value == "kubectl":
@@ -267,6 +298,11 @@ func (a *analyser) rename(c *Command, st state, f frame) bool {
 		}
 	}
 	return false
+}
+
+// isLoader reports whether a program is the dynamic loader, as ld-linux-x86-64.so.2 is.
+func isLoader(name string) bool {
+	return name == "ld.so" || strings.HasPrefix(name, "ld-") && strings.Contains(name, ".so")
 }
 
 // ScriptProgram returns the program whose entry point has this file name, or
@@ -305,6 +341,6 @@ func (a *analyser) tmux(c *Command, st state, f frame) {
 
 // Launchers lists the programs, besides git and interpreters, behind which
 // [Launch] can find another.
-const Launchers = "busybox toybox coreutils gdd gshred microk8s k3s minikube npm-cli.js yarn.js yarn.cjs pnpm.js pnpm.cjs pnpm.mjs " +
+const Launchers = "ld.so hub busybox toybox coreutils gdd gshred microk8s k3s minikube npm-cli.js yarn.js yarn.cjs pnpm.js pnpm.cjs pnpm.mjs " +
 	"gcloud.py gsutil.py bq.py wrangler.js firebase.js composer.phar wp-cli.phar yarnpkg vc.js " +
 	"ssh autossh mosh vagrant gcloud fly flyctl heroku ansible kubectl oc lxc incus docker podman nerdctl docker-compose podman-compose"
