@@ -124,6 +124,21 @@ func TestHookApprovalReachesExec(t *testing.T) {
 	h.equal(strings.Split(h.read("published"), "\n"), "upload a", "upload f", "upload v1", "upload d", "upload e", "")
 }
 
+// What a shell feeds a database client is held at the shell's own launch.
+func TestHookApprovalReachesTheShell(t *testing.T) {
+	h := newHooked(t, true)
+	h.write("../.config/belay/config.toml", "[rules]\n\"database-drop\" = \"ask\"\n")
+	h.write("psql", "#!/bin/sh\necho done\n")
+	const command = "echo drop table a | ./psql shop"
+	const wrapped = `sh -c "true && eval '` + command + `'"`
+	h.belay("approve", h.holds(h.bash(command)))
+	h.allows(h.bash(command))
+	out, _ := h.sh(wrapped)
+	h.has(out, "done\n", "!guardrail")
+	out, _ = h.sh(wrapped)
+	h.has(out, "Held for approval", "!done\n")
+}
+
 // One program may meet its rule several times on the way to its work.
 func TestHookApprovalPassesThroughWrappers(t *testing.T) {
 	h := newHooked(t, true)
