@@ -126,6 +126,8 @@ type Guard struct {
 type Seal struct {
 	Path       string
 	Rewritable bool // see Spec.Rewrite
+	// Hidden is for a file of Spec.Hide, which is made unreadable if it has lost its mount.
+	Hidden bool
 }
 
 // The names under which the binary runs itself again. They leave out "belay",

@@ -19,6 +19,7 @@ func walkSeals(seals *[]Seal) func(*codec) {
 		list(c, seals, func(s *Seal) {
 			c.text(&s.Path)
 			c.flag(&s.Rewritable)
+			c.flag(&s.Hidden)
 		})
 	}
 }

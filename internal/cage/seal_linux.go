@@ -64,12 +64,18 @@ func (s *sealer) one(seal Seal) error {
 		return err
 	}
 	defer closeAll(file)
+	if seal.Hidden && isMountRoot(file) {
+		return nil
+	}
 	var fs unix.Statfs_t
 	if err := unix.Fstatfs(file, &fs); err != nil {
 		return err
 	}
 	if fs.Flags&unix.ST_RDONLY != 0 {
 		return unix.EROFS
+	}
+	if seal.Hidden {
+		return hideAgain(file)
 	}
 	if err := mountCopy(file, file, ""); err != nil {
 		return err
@@ -78,6 +84,21 @@ func (s *sealer) one(seal Seal) error {
 		s.broker.AllowRewrite(seal.Path)
 	}
 	return s.pin(path.Dir(seal.Path))
+}
+
+func isMountRoot(file int) bool {
+	var st unix.Statx_t
+	return unix.Statx(file, "", unix.AT_EMPTY_PATH, 0, &st) == nil && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}
+
+// hideAgain covers a file with a device, which the mount lets nobody open.
+func hideAgain(file int) error {
+	null, err := openExact(unix.AT_FDCWD, "/dev/null")
+	if err != nil {
+		return err
+	}
+	defer closeAll(null)
+	return mountCopy(null, file, "")
 }
 
 // pin keeps a folder from being renamed or removed, which the kernel refuses

@@ -49,7 +49,7 @@ func (s *supervisor) prepareHome(spec *cage.Spec) error {
 // from a writable folder. A slip, or a start in a subfolder, leaves the secret readable.
 func (s *supervisor) warnOfUnhidden(spec *cage.Spec) {
 	for _, path := range spec.Hide {
-		if _, err := os.Lstat(path); errors.Is(err, os.ErrNotExist) && tree.Paths(append([]string{s.Path}, spec.Write...)).Covers(path) {
+		if _, err := os.Lstat(path); errors.Is(err, os.ErrNotExist) && s.isWritable(realPath(path)) {
 			s.notify(fmt.Sprintf("warning: %q does not exist, so it is not hidden, even if it appears during the run", path))
 		}
 	}

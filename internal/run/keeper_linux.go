@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// keepAfter is when watching starts if only git's files are sealed. The kernel is
-	// slow to free a watcher, and nothing that befalls those files earlier is trusted.
+	// keepAfter is when watching starts if only git's files and hidden ones are sealed. The kernel
+	// is slow to free a watcher, and nothing that befalls those files earlier is trusted.
 	keepAfter = 100 * time.Millisecond
 	// saveTime is how long an editor may take between moving a file away and
 	// finishing the new one.
@@ -83,7 +83,7 @@ func (k *keeper) start(seals []cage.Seal, seal func([]cage.Seal) ([]string, erro
 		var failed error
 		if f.dir, failed = openPath(unix.AT_FDCWD, filepath.Dir(s.Path)); failed == nil {
 			f.file, _ = openPath(f.dir, filepath.Base(s.Path))
-			k.files, onlyGit = append(k.files, f), onlyGit && tree.InGit(strings.TrimPrefix(s.Path, "/"))
+			k.files, onlyGit = append(k.files, f), onlyGit && (s.Hidden || tree.InGit(strings.TrimPrefix(s.Path, "/")))
 		}
 	}
 	if !onlyGit {
@@ -135,7 +135,7 @@ func (k *keeper) drain(fd int) bool {
 		}
 	}
 	for _, f := range resealed {
-		if !f.tainted && time.Since(f.lost) < saveTime {
+		if !f.Hidden && !f.tainted && time.Since(f.lost) < saveTime {
 			file, err := unix.Open(procPath(f.file), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 			k.busy.Go(func() {
 				if err == nil && closedSoon(file) {
@@ -174,10 +174,10 @@ func (k *keeper) note(fd int) bool {
 	return n > 0
 }
 
-// reseal mounts whatever has taken the place of f, unless f has been gone so long
-// that the cage may as well have made it.
+// reseal mounts whatever has taken the place of f, unless f is not hidden and has been gone
+// so long that the cage may as well have made it.
 func (k *keeper) reseal(f *kept) bool {
-	if !isAt(f.dir, unix.AT_FDCWD, filepath.Dir(f.Path)) || !f.lost.IsZero() && time.Since(f.lost) > saveTime {
+	if !isAt(f.dir, unix.AT_FDCWD, filepath.Dir(f.Path)) || !f.Hidden && !f.lost.IsZero() && time.Since(f.lost) > saveTime {
 		return false
 	}
 	file, err := openPath(f.dir, filepath.Base(f.Path))

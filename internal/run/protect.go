@@ -2,7 +2,9 @@ package run
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/belay-sh/belay/internal/audit"
@@ -40,11 +42,18 @@ func HeldRecord(f history.HeldFile) audit.Record {
 }
 
 // seal mounts the protected files that are present and untracked, and keeps them
-// mounted until stop is called. built waits for the cage.
+// and the hidden ones mounted until stop is called. built waits for the cage.
 func (s *supervisor) seal(built func() error) (stop func(), err error) {
 	var seals []cage.Seal
+	hidden := s.hiddenFiles()
+	isHidden := func(path string) bool { return slices.Contains(hidden, path) }
+	for _, path := range hidden {
+		seals = append(seals, cage.Seal{Path: path, Hidden: true})
+	}
 	for _, p := range s.history.Protected() {
-		seals = append(seals, cage.Seal{Path: p.Path, Rewritable: p.GitConfig})
+		if !isHidden(p.Path) {
+			seals = append(seals, cage.Seal{Path: p.Path, Rewritable: p.GitConfig})
+		}
 	}
 	if err := built(); err != nil {
 		return nil, err
@@ -53,10 +62,26 @@ func (s *supervisor) seal(built func() error) (stop func(), err error) {
 	if err != nil {
 		return nil, fmt.Errorf("protect the files that the host executes: %w", err)
 	}
-	if len(sealed) > 0 {
+	if sealed = slices.DeleteFunc(sealed, isHidden); len(sealed) > 0 {
 		s.history.Sealed(sealed)
 	}
 	return s.keeper.stop, nil
+}
+
+// hiddenFiles returns the files that --hide names in writable folders, whose
+// mounts fall off like a sealed one's.
+func (s *supervisor) hiddenFiles() (paths []string) {
+	for _, path := range s.Policy.Hide {
+		path = realPath(path)
+		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && s.isWritable(path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+func (w *Workspace) isWritable(path string) bool {
+	return tree.Within(path, w.Path) || slices.ContainsFunc(w.Policy.Write, func(dir string) bool { return tree.Within(path, realPath(dir)) })
 }
 
 // vouch tells the history that the user has replaced a sealed file, and that it is
