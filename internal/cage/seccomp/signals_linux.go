@@ -52,21 +52,24 @@ func (c *call) setAsync(fd int) error {
 // would fail to start a program whenever a background job happened to end.
 //
 // A program that counts on being interrupted would wait for ever. So where the broker
-// sees few calls, this is done only for shells, which wait in sigsuspend.
+// sees few calls, this is done only for shells, which wait in sigsuspend. It is never
+// done for Python, which runs its handlers on EINTR and then repeats the call.
 func (c *call) makeRestarting() error {
 	const ignore, restart = 1, 0x10000000
 	order := binary.NativeEndian
 	action, err := c.peek(span(c.args[1], 16))
-	if err == nil && order.Uint64(action) > ignore && order.Uint64(action[8:])&restart == 0 && (c.broker.Options.Shared || c.isShell()) {
+	if err == nil && order.Uint64(action) > ignore && order.Uint64(action[8:])&restart == 0 && c.wantsRestart() {
 		_ = c.write(order.AppendUint64(nil, order.Uint64(action[8:])|restart), span(c.args[1]+8, 8)) // or it stays as it was
 	}
 	return errContinue
 }
 
-func (c *call) isShell() bool {
+func (c *call) wantsRestart() bool {
 	switch Stem(readLink("/proc/" + strconv.Itoa(int(c.tid)) + "/exe")) {
 	case "sh", "dash", "ash", "busybox", "zsh":
 		return true
+	case "python", "pypy":
+		return false
 	}
-	return false
+	return c.broker.Options.Shared
 }
