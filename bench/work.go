@@ -10,7 +10,11 @@ import (
 // slower reports work that is meant to cost about the same in the cage.
 func slower(work string, ours, theirs time.Duration, target float64) {
 	percent := 100 * (float64(ours)/float64(theirs) - 1)
-	row(work, duration(ours), "uncaged "+duration(theirs), fmt.Sprintf("%+.1f%%", percent), fmt.Sprintf("at most +%g%%", target), percent <= target)
+	wanted := ""
+	if target > 0 {
+		wanted = fmt.Sprintf("at most +%g%%", target)
+	}
+	row(work, duration(ours), "uncaged "+duration(theirs), fmt.Sprintf("%+.1f%%", percent), wanted, percent <= target)
 }
 
 // build times what an agent does all day: edit a package that all others import,
@@ -44,8 +48,14 @@ func (b *bench) build() {
 func (b *bench) launches() {
 	dir := b.path("launches")
 	check(os.Mkdir(dir, 0o755))
-	const loop = `start=$(date +%s%N); i=0; while [ $i -lt 2000 ]; do /bin/true; i=$((i+1)); done; echo $(($(date +%s%N)-start))`
-	ours, theirs := alternate(11, func() time.Duration { return b.reported(dir, b.belay, "run", "--", "sh", "-c", loop) },
-		func() time.Duration { return b.reported(dir, "sh", "-c", loop) })
-	slower("A shell loop of 2,000 launches", ours, theirs, 10)
+	for _, c := range []struct {
+		command string
+		rounds  int
+		target  float64
+	}{{"/bin/true", 11, 10}, {"rm -f missing", 5, 0}, {"sh -c :", 5, 0}} {
+		loop := `start=$(date +%s%N); i=0; while [ $i -lt 2000 ]; do ` + c.command + `; i=$((i+1)); done; echo $(($(date +%s%N)-start))`
+		ours, theirs := alternate(c.rounds, func() time.Duration { return b.reported(dir, b.belay, "run", "--", "sh", "-c", loop) },
+			func() time.Duration { return b.reported(dir, "sh", "-c", loop) })
+		slower("A shell loop of 2,000 × `"+c.command+"`", ours, theirs, c.target)
+	}
 }

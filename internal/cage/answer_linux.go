@@ -41,7 +41,9 @@ func (c *Cage) answer(m message) (reply message, err error) {
 	case msgLaunch:
 		var l Launch
 		if err = decode(m.data, walkLaunch(&l)); err == nil {
-			err = c.spec.Guard.Judge(l)
+			var lull Lull
+			lull, err = c.spec.Guard.Judge(l)
+			reply.data = encode(walkLull(&lull))
 		}
 	default:
 		err = fmt.Errorf("unknown question %d", m.kind)

@@ -59,9 +59,12 @@ func (s supervisor) Admit(pid int) error {
 	return err
 }
 
-func (s supervisor) Judge(l seccomp.Launch) error {
-	_, err := s.ask(message{kind: msgLaunch, data: encode(walkLaunch(&l))})
-	return err
+func (s supervisor) Judge(l Launch) (lull Lull, err error) {
+	m, err := s.ask(message{kind: msgLaunch, data: encode(walkLaunch(&l))})
+	if err == nil {
+		err = decode(m.data, walkLull(&lull))
+	}
+	return lull, err
 }
 
 // answer is what the supervisor can ask of the init.

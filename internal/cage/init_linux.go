@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"os"
 	"runtime"
+	"runtime/debug"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -77,6 +79,8 @@ func runInit(tier Tier) {
 	p.witness.reset()
 	p.launch <- grouping(run.value)
 	outcome := <-p.launched
+	// Collecting was off for the fork. Turning it on stops every thread, so it waits.
+	time.AfterFunc(50*time.Millisecond, func() { debug.SetGCPercent(100) })
 	if tier == Landlock && outcome.kind == msgStarted {
 		p.superviseShared(outcome, grouping(run.value))
 		return
@@ -208,6 +212,10 @@ func brokerFor(o *order, procs proc.Table, ruleset int) *seccomp.Broker {
 	b := &seccomp.Broker{Procs: procs, Options: o.filter(), Network: o.network, Watch: make(map[string]bool, len(o.watch))}
 	for _, name := range o.watch {
 		b.Watch[seccomp.Stem(name)] = true
+	}
+	b.Note = make(map[string]bool, len(o.note))
+	for _, name := range o.note {
+		b.Note[seccomp.Stem(name)] = true
 	}
 	for _, g := range o.grants {
 		if g.Right == plan.Connect {

@@ -32,7 +32,7 @@ const (
 	msgCarry   // data: an address; files: a connection; no answer
 	msgRewrite // data: a rewrite
 	msgAdmit   // files: the command's pidfd
-	msgLaunch  // data: a launch
+	msgLaunch  // data: a launch; answer: a lull
 
 	// Questions of the supervisor, on the line.
 	msgDial // data: a port; answer: a connection

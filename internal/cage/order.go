@@ -22,6 +22,7 @@ type order struct {
 
 	network bool     // the supervisor routes connections and answers names
 	watch   []string // see Guard.Programs
+	note    []string // see Guard.Noted
 	procs   int
 	admit   bool
 
@@ -48,6 +49,7 @@ func (o *order) walk(c *codec) {
 	number(c, &o.ignored)
 	c.flag(&o.network)
 	list(c, &o.watch, c.text)
+	list(c, &o.note, c.text)
 	number(c, &o.procs)
 	c.flag(&o.admit)
 	c.text(&o.own)
@@ -72,7 +74,7 @@ func decodeOrder(data []byte) (*order, error) {
 }
 
 func encode(walk func(*codec)) []byte {
-	c := codec{data: make([]byte, 0, 8<<10)}
+	c := codec{data: make([]byte, 0, 2<<10)}
 	walk(&c)
 	return c.data
 }
@@ -91,7 +93,7 @@ type codec struct {
 	reading, failed bool
 }
 
-func number[T ~int | ~uint8 | ~uint32 | ~uint64](c *codec, v *T) {
+func number[T ~int | ~int64 | ~uint8 | ~uint32 | ~uint64](c *codec, v *T) {
 	if !c.reading {
 		c.data = binary.AppendUvarint(c.data, uint64(*v))
 		return

@@ -34,3 +34,10 @@ func walkLaunch(l *Launch) func(*codec) {
 		list(c, &l.Lineage, func(pid *int) { number(c, pid) })
 	}
 }
+
+func walkLull(l *Lull) func(*codec) {
+	return func(c *codec) {
+		number(c, &l.For)
+		number(c, &l.Epoch)
+	}
+}

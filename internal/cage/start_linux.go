@@ -286,7 +286,7 @@ func (c *Cage) prepare(user plan.User, abi int) (message, error) {
 		steps: c.plan.Steps, grants: c.plan.Grants, program: programPath(),
 		dir: c.plan.Dir, args: s.Args, env: c.plan.Env,
 		abi: abi, fromRoot: user.FromRoot, ignored: ignoredAtStart,
-		network: s.Network != nil, watch: s.Guard.Programs, procs: s.Procs, admit: s.Admit != nil,
+		network: s.Network != nil, watch: s.Guard.Programs, note: s.Guard.Noted, procs: s.Procs, admit: s.Admit != nil,
 	}
 	m := message{kind: msgBuild}
 	if user.FromRoot {

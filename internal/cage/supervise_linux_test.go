@@ -125,17 +125,18 @@ func TestLaunchesAreJudged(t *testing.T) {
 		w.link("work/alias", "/usr/bin/touch")
 		var mu sync.Mutex
 		var last cage.Launch
-		spec := cage.Spec{Guard: cage.Guard{Programs: []string{"touch"}, Judge: func(l cage.Launch) error {
+		spec := cage.Spec{Guard: cage.Guard{Programs: []string{"touch"}, Judge: func(l cage.Launch) (cage.Lull, error) {
 			mu.Lock()
 			defer mu.Unlock()
 			if last = l; slices.Contains(l.Args, "no") {
-				return errors.New("refused")
+				return cage.Lull{}, errors.New("refused")
 			}
-			return nil
+			return cage.Lull{For: patience}, nil
 		}}}
 		for _, script := range []string{"touch no", "/usr/bin/touch no", "./alias no", "env touch no", `bash -c '(touch no); exit $?'`} {
 			w.allows(spec, script+"; echo $?", "refused\n126")
 		}
+		w.allows(spec, "touch yes; touch no; echo $?", "refused\n126")
 		w.lacks("work/no")
 		long := strings.Repeat("x", 9000)
 		w.allows(spec, "cd $XDG_RUNTIME_DIR; LONG="+long+" ~/work/alias yes ''  2>&-; ls yes", "yes")
@@ -150,6 +151,27 @@ func TestLaunchesAreJudged(t *testing.T) {
 			w.Errorf("as the command itself: %+v", r)
 		}
 		w.lacks("work/no")
+	})
+}
+
+func TestALullLastsUntilTheNextEpoch(t *testing.T) {
+	asUser(t, func(w *world) {
+		var mu sync.Mutex
+		var seen []string
+		epoch := 0
+		w.allows(cage.Spec{Guard: cage.Guard{Programs: []string{"env"}, Noted: []string{"touch", "rm"}, Judge: func(l cage.Launch) (cage.Lull, error) {
+			mu.Lock()
+			defer mu.Unlock()
+			if seen = append(seen, l.Args[1]); l.Args[0] == "env" {
+				epoch++
+			}
+			return cage.Lull{For: patience, Epoch: epoch}, nil
+		}}}, "touch a; touch b; rm b; env true; touch c; touch d", "")
+		mu.Lock()
+		defer mu.Unlock()
+		if got := strings.Join(seen, " "); got != "a b true c" {
+			w.Errorf("the supervisor saw %q", got)
+		}
 	})
 }
 

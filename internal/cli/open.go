@@ -16,7 +16,7 @@ import (
 // locate finds the workspace, without reading its policy.
 func (a *app) locate() (*run.Workspace, error) {
 	if run.Inside() {
-		return nil, usagef("inside a run, only `belay checkpoint` works; history is for the user, in another terminal:\n" +
+		return nil, usagef("inside a run, only `belay checkpoint`, `check` and `hook` work; the rest is for the user, in another terminal:\n" +
 			"there, `belay log` lists the steps and `belay undo` takes --last, --turn or N")
 	}
 	env, err := policy.FromEnvironment()

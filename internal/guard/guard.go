@@ -7,7 +7,6 @@
 package guard
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/belay-sh/belay/internal/guard/builtin"
@@ -152,13 +151,14 @@ func (g *Guard) Role() Role { return g.role }
 // Programs returns the base names whose launch [Guard.JudgeExec] must see. If a
 // user's guard applies at exec, the list ends with "*", for all.
 func (g *Guard) Programs() []string {
-	programs := slices.Concat(builtin.Programs(), builtin.DestructivePrograms())
-	slices.Sort(programs)
-	if programs = slices.Compact(programs); g.atExec {
-		return append(programs, "*")
+	if g.atExec {
+		return append(builtin.Programs(), "*")
 	}
-	return programs
+	return builtin.Programs()
 }
+
+// DestructivePrograms returns the base names of those that may call for a checkpoint.
+func DestructivePrograms() []string { return builtin.DestructivePrograms() }
 
 func (g *Guard) context(dir string) shell.Context {
 	return shell.Context{

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/belay-sh/belay/internal/cage"
+	"github.com/belay-sh/belay/internal/guard"
 	"github.com/belay-sh/belay/internal/policy"
 	"github.com/belay-sh/belay/internal/secret"
 	"github.com/belay-sh/belay/internal/tree"
@@ -33,7 +34,7 @@ func (s *supervisor) beginCage(cmd Command) (err error) {
 
 func (s *supervisor) completeSpec(spec *cage.Spec) error {
 	p := &s.Policy
-	spec.Guard = cage.Guard{Programs: append(shells(), s.guard.programs()...), Judge: s.judgeLaunch}
+	spec.Guard = cage.Guard{Programs: append(shells(), s.guard.programs()...), Noted: guard.DestructivePrograms(), Judge: s.judgeLaunch}
 	spec.HostEnv = os.Environ()
 	spec.Env, s.withheld = secret.Filter(s.egress.Env(withPWD(os.Environ(), spec.Dir)), p.Env)
 	named := tree.Paths(slices.Concat(p.Read, p.Write, p.Hide))

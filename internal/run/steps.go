@@ -29,6 +29,10 @@ type steps struct {
 	wrapped bool
 
 	major, minor allowance
+	// epoch counts the actions, and harmless each program's launches in this one
+	// that destroyed nothing.
+	epoch    int
+	harmless map[string]int
 }
 
 // An agent's commands come far slower than these rates, and a build's far faster.
@@ -36,7 +40,9 @@ const (
 	majorBurst, majorRate = 200, 2 // shell commands, and git's discards
 	minorBurst, minorRate = 32, 1  // rm, mv and the like
 	maxSplits             = 8
-	maxRemembered         = 256
+	// After so many harmless launches of sed or the like, it is looked at only now and then.
+	maxHarmless, harmlessLull = 32, 50 * time.Millisecond
+	maxRemembered             = 256
 )
 
 // allowance is a number of checkpoints that refills with time.
@@ -62,10 +68,11 @@ func (a *allowance) spend(saved bool) {
 
 func newSteps(cmd Command) *steps {
 	return &steps{
-		label:   cmd.Label,
-		wrapped: slices.Contains(strings.Fields("npx npm pnpm pnpx yarn bunx"), path.Base(cmd.Args[0])),
-		major:   allowance{burst: majorBurst, rate: majorRate},
-		minor:   allowance{burst: minorBurst, rate: minorRate},
+		label:    cmd.Label,
+		harmless: map[string]int{},
+		wrapped:  slices.Contains(strings.Fields("npx npm pnpm pnpx yarn bunx"), path.Base(cmd.Args[0])),
+		major:    allowance{burst: majorBurst, rate: majorRate},
+		minor:    allowance{burst: minorBurst, rate: minorRate},
 	}
 }
 
@@ -99,7 +106,24 @@ func (s *supervisor) act(label string, slight bool) error {
 		return err
 	}
 	t.label, t.newTurn, t.splits, t.minor.left = label, false, 0, max(t.minor.left, maxSplits)
+	t.epoch++
+	clear(t.harmless)
 	return nil
+}
+
+// lull says for how long further launches of the same program could get no checkpoint.
+func (t *steps) lull(l cage.Launch, destructive bool) cage.Lull {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	lull, name := cage.Lull{Epoch: t.epoch}, path.Base(l.Named)
+	if !t.minor.has() {
+		lull.For = time.Duration((1 - t.minor.left) / minorRate * float64(time.Second))
+	} else if !destructive && (len(t.harmless) < maxRemembered || t.harmless[name] > 0) {
+		if t.harmless[name]++; t.harmless[name] > maxHarmless {
+			lull.For = harmlessLull
+		}
+	}
+	return lull
 }
 
 // beginTurn says that a prompt has come.

@@ -43,6 +43,9 @@ type Broker struct {
 	Network bool
 	// Watch holds the [Stem] of each program whose launch it judges, or "*".
 	Watch map[string]bool
+	// Note is the same for those that it sees except during a [Lull].
+	Note  map[string]bool
+	lulls lulls
 
 	// These count with Options.Shared. Reading the command before its first exec then
 	// takes a dumpable process, so the broker turns that off only as it lets one go on.

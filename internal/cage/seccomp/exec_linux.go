@@ -59,21 +59,25 @@ func (c *call) program() (l Launch, err error) {
 
 // watched reports whether the supervisor wants to judge the exec.
 func (c *call) watched() bool {
-	watch := c.broker.Watch
-	if len(watch) == 0 {
+	b := c.broker
+	wanted := func(name string) bool {
+		stem := Stem(name)
+		return b.Watch[stem] || b.Note[stem] && !b.lulls.has(stem)
+	}
+	if len(b.Watch)+len(b.Note) == 0 {
 		return false
 	}
 	l, err := c.program()
 	if err != nil || l.Path == "" {
 		return err != nil
 	}
-	if watch["*"] || watch[Stem(l.Path)] || watch[Stem(l.Named)] {
+	if b.Watch["*"] || wanted(l.Path) || wanted(l.Named) {
 		return true
 	}
 	_, _, argsAt, _ := c.launched()
 	room := maxLaunch
 	first, err := c.readStrings(argsAt, 1, &room)
-	return err != nil || len(first) > 0 && watch[Stem(first[0])]
+	return err != nil || len(first) > 0 && wanted(first[0])
 }
 
 // judgeLaunch answers an exec that is watched.
@@ -107,7 +111,12 @@ func (c *call) judgeLaunch() error {
 	if !c.waiting() {
 		return unix.ESRCH
 	}
-	if err = c.broker.Supervisor.Judge(l); err == nil {
+	lull, err := c.broker.Supervisor.Judge(l)
+	if err == nil {
+		if !c.broker.Note[Stem(l.Named)] {
+			lull.For = 0
+		}
+		c.broker.lulls.begin(Stem(l.Named), lull)
 		return errContinue
 	}
 	c.tell(err.Error())
