@@ -69,8 +69,8 @@ func newOverlay(host int, s plan.Step) (root int, err error) {
 	// An index would be refused while the last run's overlay is being taken down.
 	root, err = newMount("overlay", harmless, "userxattr", "", "volatile", "", "index", "off", "upperdir", pathOf(upper), "workdir", pathOf(work),
 		"lowerdir", pathOf(masks)+"/masks:"+pathOf(masks)+"/folders:"+pathOf(lower))
-	// The kernel makes these with no permissions, which would stop a plain `rm -r` of belay's state.
-	for _, name := range []string{"work", "work/incompat", "work/incompat/volatile"} {
+	// The kernel makes these with no permissions, which would stop a backup or an `rm -r` of belay's state.
+	for _, name := range []string{"work", "work/incompat", "work/incompat/volatile", "work/incompat/volatile/dirty"} {
 		_ = unix.Fchmodat(work, name, 0o700, 0)
 	}
 	return root, err

@@ -3,6 +3,7 @@ package tree
 import (
 	"bytes"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -26,6 +27,8 @@ type writers struct {
 	skip      []string
 	processes map[string]*process
 	turn      int
+	// newest holds the kernel's last pid at each of the last two turns.
+	newest [2]int
 	buf       bytes.Buffer
 }
 
@@ -40,6 +43,8 @@ type process struct {
 const (
 	minBystanders   = 2
 	bystanderBudget = 200 * time.Microsecond
+	// /proc is listed at every so many turns, or if more than so many pids are new.
+	listEvery, maxProbes = 8, 64
 )
 
 func newWriters(root string) *writers {
@@ -95,7 +100,7 @@ func (w *writers) mark(root *folder) (unmapped map[string]bool) {
 // list returns the processes that this user can look into.
 func (w *writers) list() (list []*process) {
 	w.turn++
-	for _, pid := range readNames(absolute("/proc")) {
+	for _, pid := range w.pids() {
 		if pid[0] > '9' || slices.Contains(w.skip, pid) {
 			continue
 		}
@@ -104,10 +109,10 @@ func (w *writers) list() (list []*process) {
 			p = &process{pid: pid}
 			w.processes[pid] = p
 		}
-		p.seen = w.turn
-		if !p.foreign {
+		if p.seen != w.turn && !p.foreign {
 			list = append(list, p)
 		}
+		p.seen = w.turn
 	}
 	for pid, p := range w.processes {
 		if p.seen != w.turn {
@@ -115,6 +120,33 @@ func (w *writers) list() (list []*process) {
 		}
 	}
 	return list
+}
+
+// pids returns the numbers of all processes, and of some that have ended. Listing
+// /proc takes longer than the rest of a scan, so if it can it tries only the numbers
+// that the kernel has given out lately. It goes back two turns, for a process that
+// had its number and was not yet visible.
+func (w *writers) pids() []string {
+	load := bytes.TrimSpace(w.read(absolute("/proc/loadavg")))
+	last, _ := strconv.Atoi(string(load[bytes.LastIndexByte(load, ' ')+1:]))
+	from := w.newest[0]
+	w.newest = [2]int{w.newest[1], last}
+	// Some containers show a made-up loadavg, which a pid that is too low gives away.
+	if from < os.Getpid() || last < from || last-from > maxProbes || w.turn%listEvery == 0 {
+		return readNames(absolute("/proc"))
+	}
+	pids := slices.Collect(maps.Keys(w.processes))
+	for pid := from + 1; pid <= last; pid++ {
+		// This refuses a thread's number, which /proc would take.
+		fd, err := unix.PidfdOpen(pid, 0)
+		if err == nil {
+			closeFD(fd)
+			pids = append(pids, strconv.Itoa(pid))
+		} else if err != unix.ESRCH && err != unix.EINVAL && err != unix.ENOENT { //nolint:errorlint // a bare errno
+			return readNames(absolute("/proc"))
+		}
+	}
+	return pids
 }
 
 func readNames(at place) []string {
@@ -133,6 +165,7 @@ func (w *writers) inspect(p *process, found map[string]mark) {
 	p.inspected = w.turn
 	dir, err := absolute("/proc/"+p.pid).open(unix.O_PATH|unix.O_DIRECTORY, 0)
 	if err != nil {
+		delete(w.processes, p.pid)
 		return
 	}
 	defer closeFD(dir)
