@@ -29,7 +29,7 @@ type writers struct {
 	turn      int
 	// newest holds the kernel's last pid at each of the last two turns.
 	newest [2]int
-	buf       bytes.Buffer
+	buf    bytes.Buffer
 }
 
 type process struct {
