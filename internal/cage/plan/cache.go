@@ -140,7 +140,7 @@ func (p *planner) hasMounts(dir string) bool {
 func (p *planner) fixPrograms() {
 	for _, dir := range p.searchPath() {
 		switch r := p.resolve(dir); {
-		case p.view(r.path) != layered || p.isSecret(r.path):
+		case p.view(r.path) != layered || p.isSecret(r.path) || p.closedByName(r.path):
 		case r.err == nil:
 			p.set(r, readOnly)
 		default:

@@ -99,3 +99,18 @@ func TestCachesAndToolsOpenNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestAFolderOnPathStaysHiddenInACache(t *testing.T) {
+	p, err := planFor(Policy{
+		Private: []string{"/h/.cache/belay"}, Hide: []string{"/h/.cache/a"}, Env: []string{"PATH=/h/.cache/belay/bin:/h/.cache/a/bin:/h/.cache/b/bin"},
+		HomeView: HomeView{Layers: "/h/.cache/belay", Caches: toolCaches("/h/.cache")},
+	}, Host{Files: newMachine("/h/.cache/belay/bin/f", "/h/.cache/a/bin/f", "/h/.cache/b/bin/f")})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]bool{"/h/.cache/belay/bin/f": false, "/h/.cache/a/bin/f": false, "/h/.cache/b/bin/f": true} {
+		if fromHost(p, name) != want {
+			t.Errorf("%s: shown should be %v", name, want)
+		}
+	}
+}
