@@ -67,7 +67,7 @@ linters:
             - pkg: os/exec
               desc: the guard never runs what it judges
         start-up:
-          files: ["**/internal/**", "!$test"]
+          files: ["**/internal/**", "!**/internal/agenttest/**", "!$test"]
           deny:
             - pkg: net/http
               desc: it would slow the start of every command

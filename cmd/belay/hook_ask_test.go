@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/belay-sh/belay/internal/cage/cagetest"
+
+	"github.com/belay-sh/belay/internal/usertest"
 )
 
 // fakePublisher stands for a program that the rule publish holds.
@@ -168,7 +170,7 @@ func TestHookApprovalPassesThroughWrappers(t *testing.T) {
 
 func TestHookNotify(t *testing.T) {
 	inBothPlaces(t, func(h *hooked) {
-		h.env = append(h.env, "PATH="+h.dir+"/bin:.:"+h.home+"/bin:"+binDir()+":/usr/bin:/bin")
+		h.env = append(h.env, "PATH="+h.dir+"/bin:.:"+h.home+"/bin:"+usertest.BinDir()+":/usr/bin:/bin")
 		h.write("../.config/belay/config.toml", `notify = ["tell", "a b;"]`)
 		h.write("bin/tell", "#!/bin/sh\necho planted >>\"$HOME/told\"\n")
 		// It ends only when the test says so, and the agent must not be waiting.

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/belay-sh/belay/internal/cage/cagetest"
+	"github.com/belay-sh/belay/internal/usertest"
 )
 
 // A hooked is a project whose agent the test plays, in a run or with none.
@@ -45,7 +46,7 @@ func newHooked(t *testing.T, caged bool) *hooked {
 	}
 	h := &hooked{T: t, caged: caged, home: t.TempDir()}
 	h.dir = filepath.Join(h.home, "project")
-	h.env = []string{"HOME=" + h.home, "PATH=" + binDir() + ":/usr/bin:/bin", "LC_ALL=C", "SERVICE_TOKEN=hunter2hunter2"}
+	h.env = []string{"HOME=" + h.home, "PATH=" + usertest.BinDir() + ":/usr/bin:/bin", "LC_ALL=C", "SERVICE_TOKEN=hunter2hunter2"}
 	h.write(".git/HEAD", "ref: refs/heads/main\n")
 	h.write("../.ssh/id_ed25519", "fake ssh key\n")
 	t.Cleanup(func() {

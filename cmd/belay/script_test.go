@@ -13,6 +13,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/belay-sh/belay/internal/cage/cagetest"
+	"github.com/belay-sh/belay/internal/usertest"
 )
 
 // TestScripts runs the transcripts in testdata, whose README lists the commands.
@@ -63,13 +64,11 @@ type stateKey struct{}
 
 func stateOf(ts *testscript.TestScript) *state { return ts.Value(stateKey{}).(*state) }
 
-func binDir() string { return filepath.Join(os.Getenv(kitVariable), "bin") }
-
 // setUp makes $WORK a home folder, and starts in the project inside it.
 func setUp(env *testscript.Env) error {
 	env.Cd = filepath.Join(env.WorkDir, "project")
 	env.Vars = []string{
-		"WORK=" + env.WorkDir, "HOME=" + env.WorkDir, "PATH=" + binDir() + ":" + os.Getenv("PATH"),
+		"WORK=" + env.WorkDir, "HOME=" + env.WorkDir, "PATH=" + usertest.BinDir() + ":" + os.Getenv("PATH"),
 		"LC_ALL=C", "TZ=UTC", "TERM=xterm", "GIT_CONFIG_NOSYSTEM=1", "GIT_EDITOR=true",
 	}
 	env.Values[stateKey{}] = &state{t: env.T().(testing.TB), env: env.Vars, marks: map[string]manifest{}, runs: map[string]*liveRun{}}

@@ -26,6 +26,7 @@ import (
 	"testing"
 
 	"github.com/belay-sh/belay/internal/cage/cagetest"
+	"github.com/belay-sh/belay/internal/usertest"
 )
 
 // toolPath leaves out the caller's PATH, whose version managers need its home.
@@ -49,7 +50,7 @@ func newDesk(t *testing.T, programs ...string) *desk {
 	cagetest.Require(t)
 	t.Parallel()
 	d := &desk{T: t, home: t.TempDir(), served: map[string][]byte{}, hits: map[string]int{}}
-	search := binDir() + ":" + toolPath
+	search := usertest.BinDir() + ":" + toolPath
 	if found, err := exec.LookPath("go"); err == nil && slices.Contains(programs, "go") {
 		search = filepath.Dir(found) + ":" + search
 	}
