@@ -1,0 +1,177 @@
+package agent
+
+import (
+	"path"
+	"strings"
+)
+
+// A Profile is what a run gives an agent so that it works in the cage, and what it
+// does so that the agent stays there. Every field but Name may be empty.
+type Profile struct {
+	// Name is also that of the agent's [Dialect], if it has one.
+	Name string
+	// Commands holds the base names of its program, and Packages its names at npm.
+	Commands, Packages []string
+	// Chores holds the flags, and the first arguments, with which it holds no
+	// conversation. No hook is then expected to report.
+	Chores []string
+
+	// Hosts holds rules for the allowlist. Unneeded holds the names that it tries
+	// and does well without; they are refused, and left out of a run's summary.
+	Hosts, Unneeded []string
+	// URLVariables name the variables that may hold a base URL, whose host is allowed.
+	URLVariables []string
+	Keys         []Key
+
+	// Env holds NAME=VALUE entries. Args follow the program's name, and with
+	// --unattended so does Unattended.
+	Env, Args, Unattended []string
+
+	// Folders returns where it keeps its state.
+	Folders func(Place) []Folder
+	// Transcripts returns the host's folder beneath which its conversations lie.
+	Transcripts func(Place) string
+	// Inject returns what puts belay's hooks in place.
+	Inject func(Launch) (Injection, error)
+	// Fetches returns the URLs that a call has the agent itself fetch.
+	Fetches func(Call) []string
+}
+
+// A Key is a variable that holds the agent's own credential.
+type Key struct {
+	Variable string
+	// Hosts are those that it is meant for, unless URLVariable names another.
+	Hosts       []string
+	URLVariable string
+	// Header is the one in which it is sent, after Prefix.
+	Header, Prefix string
+}
+
+// A Place says where an agent is started. Its paths are the host's, and absolute.
+type Place struct {
+	Home, Workspace, Dir string
+	// Env holds the variables that the agent would get with no profile.
+	Env []string
+}
+
+// Getenv returns a variable's value, or "".
+func (p Place) Getenv(name string) string {
+	for _, entry := range p.Env {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// Path returns the path in a variable, or else the one at inHome in the home folder.
+func (p Place) Path(variable, inHome string) string {
+	if value := p.Getenv(variable); path.IsAbs(value) {
+		return path.Clean(value)
+	} else if value != "" {
+		return path.Join(p.Dir, value)
+	}
+	return path.Join(p.Home, inHome)
+}
+
+// A Folder is one in which an agent keeps state. The cage gets a stand-in, made for
+// the run. What the host's folder has is read-only in there, and what the agent adds
+// is dropped at the end, except as Entries say. So a file that belay has never heard
+// of cannot come to run outside the cage.
+type Folder struct {
+	Path string
+	// Direct gives the cage the host's folder itself, writable, as SQLite needs for
+	// a database directly in it. Only ReadOnly, Private and Hidden entries then
+	// count, and only where there are mounts.
+	Direct bool
+	// Of the entries that match a name, the first decides.
+	Entries []Entry
+}
+
+// An Entry says what becomes of some names in a [Folder].
+type Entry struct {
+	// Name is relative to the folder. Its last part may hold the wildcards of
+	// [path.Match]. A final slash marks a folder, which for Shared, Kept and ReadOnly
+	// is made if it is missing.
+	Name string
+	Use  Use
+
+	// The rest is for Synced.
+
+	// Host is the file's path on the host, if that is not in the folder.
+	Host string
+	// Harmless lists the members of the JSON that are written back, each as its keys
+	// with a space between. A key may end in *. If it is nil, the file is written
+	// back whole, and need not be JSON.
+	Harmless []string
+	// Remembered lists those that only later runs in this workspace get to see.
+	Remembered []string
+	// Login has changes carried both ways as they happen, and not just back at the end.
+	Login bool
+	// Expiry names a member, a number or a time, that grows with each refresh. If both
+	// sides have changed the login, the one with the greater value wins.
+	Expiry string
+	// Locks holds the folders, beside the file, that the agent makes while it changes it.
+	Locks []string
+}
+
+// A Use is what the cage may do with an entry.
+type Use uint8
+
+// The uses.
+const (
+	ReadOnly Use = iota // the host's
+	Shared              // the host's, writable; a new match is copied to the host at the end
+	Private             // absent at the start, and dropped at the end
+	Hidden              // can be neither read nor made, where there are mounts; else Private
+	Copied              // a file that starts as the host's, and is dropped at the end
+	Synced              // a file that starts as the host's, and is written back
+	Kept                // a folder that lasts, for this workspace's runs alone
+)
+
+// A Launch is what [Profile.Inject] gets to know.
+type Launch struct {
+	Place
+	// Args holds the user's arguments to the agent.
+	Args []string
+	// Named is false if the command is not the agent's own, as with a shell under
+	// --agent. No argument can then be added.
+	Named      bool
+	Unattended bool
+	// Mounts is false in the landlock tier.
+	Mounts bool
+	// Hook is the command that answers an event. No variable can mislead it.
+	Hook []string
+	// Fixed is a folder for Injection.Files, which the cage can read and not change.
+	Fixed string
+	// Note is for the model. A dialect that reports SessionStart gets it as that
+	// event's context, and need not use this.
+	Note string
+	// At returns where the cage finds a path in one of the profile's folders. With
+	// Mounts that is the same path. Without, the agent must be led there by a variable.
+	// A stand-in has its folder's base name, in a parent of its own that is writable.
+	At func(path string) string
+	// ReadFile reads a regular file of the host's, and List the names in a folder.
+	ReadFile func(path string) ([]byte, error)
+	List     func(path string) []string
+}
+
+// An Injection is what a run adds to an agent's start.
+type Injection struct {
+	// Args, if not nil, takes the place of Launch.Args.
+	Args []string
+	Env  []string
+	// Files lie in Launch.Fixed, in one of the profile's folders, or with Launch.Mounts
+	// anywhere that is read-only. Without mounts, one in a folder is writable.
+	Files []File
+	// URLs holds more base URLs, from settings that no cage can have written.
+	URLs []string
+	// Notices are for the user.
+	Notices []string
+}
+
+// A File is read-only in the cage, whatever the host has at its path.
+type File struct {
+	Path    string
+	Content []byte
+}
