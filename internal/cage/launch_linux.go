@@ -6,6 +6,7 @@ import (
 	"os/signal"
 	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -36,6 +37,9 @@ func (p *initProcess) launcher(ruleset int, confined chan<- error) {
 	if listener >= 0 {
 		go p.broker.Serve(listener)
 	}
+	if o.admit {
+		growThreads()
+	}
 	how := <-p.launch
 
 	// Only an ignored signal stays ignored across the exec.
@@ -52,6 +56,23 @@ func (p *initProcess) launcher(ruleset int, confined chan<- error) {
 		}
 	}
 	p.launched <- outcome
+}
+
+// growThreads leaves the runtime with idle threads. The init's count towards the
+// command's RLIMIT_NPROC, which allows only for those that it has at the start.
+func growThreads() {
+	const spare = 16
+	var locked sync.WaitGroup
+	locked.Add(spare)
+	for range spare {
+		go func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		}()
+	}
+	locked.Wait()
 }
 
 // startCommand does what execvp does, in a child.
