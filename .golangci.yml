@@ -102,6 +102,7 @@ linters:
             - "**/internal/agent/**"
             - "**/internal/audit/**"
             - "**/internal/cache/**"
+            - "**/internal/chat/**"
             - "**/internal/gitfile/**"
             - "**/internal/ignore/**"
             - "**/internal/limit/**"
