@@ -30,6 +30,7 @@ type hooked struct {
 	home, dir string
 	env       []string
 	calls     int
+	runArgs   []string // what follows `belay run`
 
 	run    *exec.Cmd
 	stdin  io.WriteCloser
@@ -44,7 +45,7 @@ func newHooked(t *testing.T, caged bool) *hooked {
 	if caged {
 		cagetest.Require(t)
 	}
-	h := &hooked{T: t, caged: caged, home: t.TempDir()}
+	h := &hooked{T: t, caged: caged, home: t.TempDir(), runArgs: []string{"sh"}}
 	h.dir = filepath.Join(h.home, "project")
 	h.env = []string{"HOME=" + h.home, "PATH=" + usertest.BinDir() + ":/usr/bin:/bin", "LC_ALL=C", "SERVICE_TOKEN=hunter2hunter2"}
 	h.write(".git/HEAD", "ref: refs/heads/main\n")
@@ -146,7 +147,7 @@ func (h *hooked) sh(script string) (output string, status int) {
 
 func (h *hooked) startRun() {
 	h.must(os.MkdirAll(filepath.Join(h.home, "events"), 0o755))
-	h.run = h.command("belay", "run", "--read", "../events", "sh")
+	h.run = h.command(append([]string{"belay", "run", "--read", "../events"}, h.runArgs...)...)
 	stdout, err := h.run.StdoutPipe()
 	h.must(err)
 	h.must(stdout.(*os.File).SetReadDeadline(time.Now().Add(2 * patience)))

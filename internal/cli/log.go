@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -30,7 +31,8 @@ func (a *app) logCommand() *cobra.Command {
 		Short: "List the steps, newest first",
 		Long: `List the steps, newest first.
 
-Other commands take a step's number N as the checkpoint before that step.`,
+An agent's tool calls stand under their prompt. Other commands take a step's
+number N as the checkpoint before that step.`,
 		Example: `  belay log
   belay log --since 7d -- src/main.go`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -113,17 +115,36 @@ func (a *app) listSteps(r *reading, q logQuery) error {
 type logLayout struct {
 	idWidth, runWidth int
 	short             bool // cut long labels
+	// above is the step on the line before.
+	above *history.Step
 }
 
-func (l logLayout) appendStep(b []byte, s *history.Step, undone bool) []byte {
+func (l *logLayout) text(text string) string {
+	const longest = 100
+	if text = harmless(text); l.short && utf8.RuneCountInString(text) > longest {
+		return string([]rune(text)[:longest-1]) + "…"
+	}
+	return text
+}
+
+// appendPrompt indents a step that has a prompt, and puts that over the first of its turn.
+func (l *logLayout) appendPrompt(b []byte, s *history.Step) []byte {
+	above := l.above
+	if l.above = s; s.Prompt == "" {
+		return b
+	}
+	if above == nil || above.Prompt != s.Prompt || above.Run != s.Run || above.Turn != s.Turn {
+		b = append(append(append(b, "> "...), l.text(strings.Join(strings.Fields(s.Prompt), " "))...), '\n')
+	}
+	return append(b, "  "...)
+}
+
+func (l *logLayout) appendStep(b []byte, s *history.Step, undone bool) []byte {
 	label := s.Label
 	if s.Name != "" {
 		label += " " + s.Name
 	}
-	const longest = 100
-	if label = harmless(label); l.short && utf8.RuneCountInString(label) > longest {
-		label = string([]rune(label)[:longest-1]) + "…"
-	}
+	b, label = l.appendPrompt(b, s), l.text(label)
 	b = s.Time.AppendFormat(fmt.Appendf(b, "%*d  ", l.idWidth, s.ID), time.DateTime)
 	b = fmt.Appendf(b, "  %-5s %-*s  %s", harmless(string(s.Author)), l.runWidth, s.Run, label)
 	if s.Kind == history.KindCheckpoint {
@@ -143,7 +164,7 @@ func (l logLayout) appendStep(b []byte, s *history.Step, undone bool) []byte {
 		text string
 	}{
 		{undone, "; undone"}, {s.Is(history.Partial), "; in part"}, {s.Is(history.Overlaps), "; overlaps another run"},
-		{s.Is(history.Interrupted), "; interrupted"}, {s.Is(history.Busy), "; a file was being written"},
+		{s.Is(history.Parallel), "; overlaps another call"}, {s.Is(history.Interrupted), "; interrupted"}, {s.Is(history.Busy), "; a file was being written"},
 	} {
 		if mark.set {
 			b = append(b, mark.text...)
@@ -170,13 +191,27 @@ type jsonStep struct {
 	Overlaps    bool  `json:"overlaps"`
 	Interrupted bool  `json:"interrupted"`
 	Busy        bool  `json:"busy"`
+
+	Prompt       string            `json:"prompt"`
+	Conversation *jsonConversation `json:"conversation,omitempty"`
+}
+
+type jsonConversation struct {
+	Agent      string `json:"agent"`
+	Session    string `json:"session"`
+	Transcript string `json:"transcript"`
+	Call       string `json:"call,omitempty"`
+	Subagent   string `json:"subagent,omitempty"`
 }
 
 func toJSONStep(s *history.Step, undone bool) jsonStep {
 	row := jsonStep{
 		ID: s.ID, Run: s.Run.String(), Time: s.Time, Author: s.Author, Kind: s.Kind, Label: s.Label, Name: s.Name,
 		jsonCounts: jsonCounts(s.Counts), Turn: s.Turn, Within: len(s.Within), Reverts: s.Reverts, Undone: undone, Partial: s.Is(history.Partial),
-		Overlaps: s.Is(history.Overlaps), Interrupted: s.Is(history.Interrupted), Busy: s.Is(history.Busy),
+		Overlaps: s.Is(history.Overlaps | history.Parallel), Interrupted: s.Is(history.Interrupted), Busy: s.Is(history.Busy), Prompt: s.Prompt,
+	}
+	if p := s.Place; p != nil {
+		row.Conversation = &jsonConversation{p.Agent, p.Session, p.Transcript, p.Call, p.Subagent}
 	}
 	if s.Status >= 0 {
 		row.Status = &s.Status

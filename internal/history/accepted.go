@@ -25,7 +25,7 @@ func (j *judge) accepted(path string) []tree.Entry {
 	if j.others == nil {
 		j.others = []Step{}
 		for _, s := range j.log.from(j.run.firstStep) {
-			if s.Author != Agent && s.Kind != KindCheckpoint {
+			if s.Author != Agent && s.Kind != KindCheckpoint && (s.Kind != KindEdits || s.surelyUsers()) {
 				j.others = append(j.others, s)
 			}
 		}
@@ -81,7 +81,7 @@ func (j *judge) predatesRun(path string, e tree.Entry) bool {
 	}
 	return slices.ContainsFunc(j.log.Runs, func(r Run) bool { return r.ID <= j.run.ID && has(r.Tree) }) ||
 		slices.ContainsFunc(j.log.Steps, func(s Step) bool {
-			return s.ID < j.run.firstStep && s.Kind == KindEdits && (has(s.Before) || has(s.After))
+			return s.ID < j.run.firstStep && s.surelyUsers() && (has(s.Before) || has(s.After))
 		})
 }
 

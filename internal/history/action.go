@@ -2,6 +2,7 @@ package history
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -9,19 +10,57 @@ import (
 type Action struct {
 	// Label names it. With none, changes are the run's, or with no run the user's.
 	Label string
-	// NewTurn is set if a prompt comes before it.
+	// NewTurn is set if a prompt comes before it, and Prompt is then its text.
 	NewTurn bool
+	Prompt  string
+	// Place is where it stands in the conversation, if it is a tool call.
+	Place *Place
 	// Slight is set if it is not worth a step unless it changes something.
 	Slight bool
+	// Parallel is set if the action before it has not ended.
+	Parallel bool
+	// Rest is set, with no Label, if a run's agent is about to do nothing: until the
+	// next action, changes are the user's.
+	Rest bool
 }
 
-// action is the Action in progress. A run keeps it in memory. With no run, the
-// journal carries it from one process to the next.
+// A Place is a point in a conversation, as the agent's hook claimed it to be.
+type Place struct {
+	Agent, Session string
+	// Transcript is an absolute path, and Length its size in bytes before the call.
+	Transcript string
+	Length     int64
+	// Call is the agent's id for the call, or the tool's name if it gives none.
+	Call string
+	// Subagent is empty for the main agent.
+	Subagent string
+}
+
+// action is the Action in progress. The journal carries it from one process to the next.
 type action struct {
-	label  string
-	turn   int
-	slight bool
-	since  time.Time
+	label, prompt          string
+	place                  *Place
+	turn                   int
+	slight, parallel, rest bool
+	since                  time.Time
+}
+
+func (a *action) step() Step {
+	s := Step{Turn: a.turn, Kind: KindCommand, Author: Agent, Label: a.label, Prompt: a.prompt, Place: a.place, Status: -1}
+	if a.parallel {
+		s.Flags = Parallel
+	}
+	return s
+}
+
+const maxPrompt = 500
+
+// ClipPrompt returns as much of a prompt as a step keeps.
+func ClipPrompt(prompt string) string {
+	if len(prompt) > maxPrompt {
+		return strings.ToValidUTF8(prompt[:maxPrompt-len("…")], "") + "…"
+	}
+	return prompt
 }
 
 // abandonedAfter is how long an action with no run can last. Nothing says that
@@ -30,8 +69,8 @@ const abandonedAfter = 20 * time.Minute
 
 // acting returns the action that present changes belong to.
 func (h *History) acting() action {
-	if h.run != 0 {
-		return h.action
+	if run := h.log.Run(h.run); run != nil {
+		return run.action
 	}
 	a := h.log.action
 	if h.Now().Sub(a.since) > abandonedAfter {
@@ -46,7 +85,30 @@ func (h *History) Act(a Action) error { return h.act(a, h.unlessFull) }
 
 // EndAct ends the action's step. It does its best on a full disk, since the
 // changes have been made.
-func (h *History) EndAct() error { return h.act(Action{}, h.evenIfFull) }
+func (h *History) EndAct() error { return h.Continue(Action{}) }
+
+// Continue is EndAct for when next is under way already, and cannot be refused.
+func (h *History) Continue(next Action) error { return h.act(next, h.evenIfFull) }
+
+// Reclaim ends a rest with no checkpoint, so that what has changed since the last
+// one is the action's after all.
+func (h *History) Reclaim(a Action) error {
+	return h.locked(func() error { return h.appendLightly(h.follow(h.acting(), a).record(h.run)) })
+}
+
+func (h *History) follow(last action, a Action) action {
+	next := action{
+		label: clip(a.Label), prompt: last.prompt, place: a.Place, turn: last.turn,
+		slight: a.Slight, parallel: a.Parallel, rest: a.Rest, since: h.Now(),
+	}
+	if a.NewTurn {
+		next.turn, next.prompt = next.turn+1, ClipPrompt(a.Prompt)
+	}
+	if h.run == 0 {
+		next.turn = max(next.turn, 1)
+	}
+	return next
+}
 
 func (h *History) act(a Action, attempt func(func() error) error) error {
 	return h.locked(func() error {
@@ -80,22 +142,16 @@ func (h *History) switchAction(a Action) error {
 			err = h.advance(d, h.owner(), d.head, true)
 		}
 	}
+	if a.Parallel && len(d.steps) > 0 && d.steps[0].Kind == KindCommand {
+		d.steps[0].Flags |= Parallel
+	}
 	if err == nil {
 		err = h.guard(d, false)
 	}
 	if err != nil {
 		return err
 	}
-	next := action{label: clip(a.Label), turn: last.turn + bit(a.NewTurn, 1), slight: a.Slight, since: h.Now()}
-	if h.run == 0 {
-		next.turn = max(next.turn, 1)
-		return write(append(d.records(), next.record())...)
-	}
-	if err := write(d.records()...); err != nil {
-		return err
-	}
-	h.action = next
-	return nil
+	return write(append(d.records(), h.follow(last, a).record(h.run))...)
 }
 
 func (h *History) appendLightly(records ...[]byte) error {
@@ -128,11 +184,14 @@ func (h *History) Save(label string) (saved bool, err error) {
 			if err := h.guard(d, false); err != nil {
 				return err
 			}
-			if err := h.append(d.records()...); err != nil || !changed {
-				return err
+			records := d.records()
+			if next := h.acting(); changed {
+				next.label, next.slight = clip(label), true
+				records = append(records, next.record(h.run))
 			}
-			saved, h.action.label, h.action.slight = true, clip(label), true
-			return nil
+			err := h.append(records...)
+			saved = changed && err == nil
+			return err
 		})
 	})
 	return saved, err

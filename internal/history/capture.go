@@ -140,12 +140,11 @@ func (h *History) advance(d *draft, s Step, after Checkpoint, always bool) error
 }
 
 func (h *History) commandStep(id RunID) Step {
-	s := Step{Run: id, Turn: 1, Kind: KindCommand, Author: Agent, Label: h.log.Run(id).Label, Status: -1}
-	if id == h.run {
-		s.Label, s.Turn = cmp.Or(h.action.label, s.Label), max(h.action.turn, 1)
-	}
+	run := h.log.Run(id)
+	s := run.action.step()
+	s.Run, s.Label, s.Turn = id, cmp.Or(s.Label, run.Label), max(s.Turn, 1)
 	if len(h.log.open) > 1 {
-		s.Flags = Overlaps
+		s.Flags |= Overlaps
 	}
 	return s
 }
@@ -161,8 +160,12 @@ func (h *History) owner() Step {
 		return h.commandStep(open[len(open)-1])
 	}
 	if a := h.acting(); a.label != "" {
-		return Step{Turn: a.turn, Kind: KindCommand, Author: Agent, Label: a.label}
+		return a.step()
 	}
+	return usersStep()
+}
+
+func usersStep() Step {
 	return Step{Kind: KindEdits, Author: User, Label: "your edits", Flags: Implicit}
 }
 
@@ -176,6 +179,9 @@ func (h *History) capture(d *draft, quick bool) error {
 	if h.log.head == nil {
 		d.head = present
 		return nil
+	}
+	if h.resting() {
+		return h.advanceAtRest(d, present)
 	}
 	s := h.owner()
 	if !present.Root.Exists() && s.Kind == KindEdits {

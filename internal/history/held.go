@@ -246,6 +246,9 @@ func (h *History) wasUsers(f HeldFile, e tree.Entry) bool {
 	return lastStep(h.log.Steps, func(s *Step) bool {
 		switch s.Kind {
 		case KindEdits:
+			if !s.surelyUsers() {
+				return false
+			}
 			return has(s.After) || has(s.Before)
 		case KindHold, KindRelease:
 			return slices.ContainsFunc(s.Held, func(o HeldFile) bool { return o.Path == f.Path && o.Problem == "" }) && has(s.After)

@@ -59,7 +59,6 @@ type History struct {
 	stopBeat func()
 	pins     map[string]func() // releases the sealed inodes, by path
 	lookout  *lookout          // nil until the run's first step
-	action   action            // the run's
 	named    int               // names given by the run's command
 	marked   int               // checkpoints asked for by the run's command
 }

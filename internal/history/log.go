@@ -56,6 +56,9 @@ func (l *Log) addRecord(record []byte, seen texts) bool {
 		k.nextStep, k.nextRun = max(k.nextStep, s.ID+1), max(k.nextRun, s.Run+1)
 		if s.Is(EndsRun) {
 			l.open = slices.DeleteFunc(l.open, func(id RunID) bool { return id == s.Run })
+			if run := l.Run(s.Run); run != nil {
+				run.action = action{}
+			}
 		}
 	case tagRun:
 		run := readRun(r)
@@ -77,11 +80,19 @@ func (l *Log) addRecord(record []byte, seen texts) bool {
 		}
 		l.within = append(l.within, c)
 	case tagAction:
-		a := readAction(r)
+		a := readAction(r, seen)
 		if r.Err() != nil {
 			return false
 		}
 		l.action = a
+	case tagRunAction:
+		run, a := l.Run(RunID(readInt(r))), readAction(r, seen)
+		if r.Err() != nil {
+			return false
+		}
+		if run != nil {
+			run.action = a
+		}
 	case tagTrust:
 		id, t := readTrust(r)
 		if r.Err() != nil {

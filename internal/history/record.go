@@ -18,6 +18,7 @@ const (
 	tagWithin    = 5 // a checkpoint of the step whose record comes next
 	tagAction    = 6 // what an agent with no run is doing
 	tagTrust     = 7 // what a run's supervisor vouches for
+	tagRunAction = 8 // what a live run is doing
 )
 
 // An intent is written before files are. The step with its number ends it.
@@ -103,7 +104,7 @@ func appendStep(b []byte, s *Step) []byte {
 		}
 		b = appendTexts(b, f.Keys)
 	}
-	return b
+	return appendPlace(wire.AppendString(b, s.Prompt), s.Place)
 }
 
 func appendTexts(b []byte, list []string) []byte {
@@ -154,6 +155,9 @@ func readStep(r *wire.Reader, t texts) Step {
 	}
 	for n := addedCount(r); n > 0 && r.Err() == nil; n-- {
 		s.Held = append(s.Held, HeldFile{Path: r.Text(), Reason: t.read(r), Hash: r.Text(), Problem: r.Text(), Keys: readTexts(r)})
+	}
+	if r.More() {
+		s.Prompt, s.Place = t.read(r), readPlace(r, t)
 	}
 	return s
 }
@@ -234,12 +238,4 @@ func withinRecords(checkpoints []Checkpoint) (records [][]byte) {
 		records = append(records, withinRecord(&checkpoints[i]))
 	}
 	return records
-}
-
-func (a *action) record() []byte {
-	return appendTime(appendInts(wire.AppendString([]byte{tagAction}, a.label), a.turn, bit(a.slight, 1)), a.since)
-}
-
-func readAction(r *wire.Reader) action {
-	return action{label: r.Text(), turn: readInt(r), slight: r.UintMax(1) == 1, since: readTime(r)}
 }

@@ -342,7 +342,7 @@ func (h *History) drop(log *Log, dropped []*unit, m *marker, thorough bool) erro
 		for ; next < len(log.Runs) && due(&log.Runs[next]); next++ {
 			if run := &log.Runs[next]; !gone[&run.Tree] {
 				if records = append(records, run.record()); slices.Contains(log.open, run.ID) {
-					records = append(records, run.trust.record(run.ID))
+					records = append(records, run.trust.record(run.ID), run.action.record(run.ID))
 				}
 			}
 		}
@@ -356,7 +356,7 @@ func (h *History) drop(log *Log, dropped []*unit, m *marker, thorough bool) erro
 	}
 	addRuns(func(*Run) bool { return true })
 	if records = append(records, withinRecords(log.within)...); log.action.turn != 0 {
-		records = append(records, log.action.record())
+		records = append(records, log.action.record(0))
 	}
 	if err := h.store.Rewrite(records); err != nil {
 		return err

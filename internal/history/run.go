@@ -169,6 +169,11 @@ func (h *History) endRun(d *draft, id RunID, status int, flags Flags) error {
 			present.Root = root
 		}
 	}
+	if h.resting() {
+		if err := h.advanceAtRest(d, present); err != nil {
+			return err
+		}
+	}
 	s := h.commandStep(id)
 	s.Flags |= flags
 	if held, err := h.holdAtEnd(d, h.log.Run(id), s, present, actual); err != nil {

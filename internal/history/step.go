@@ -78,6 +78,9 @@ const (
 	Implicit
 	// KeptConflicts marks an undo that left conflicts as they were.
 	KeptConflicts
+	// Parallel marks a step during which another call or a background job of the
+	// same agent was at work.
+	Parallel
 )
 
 // Counts sum up a change.
@@ -140,6 +143,10 @@ type Step struct {
 	Reverts []int
 	// Held lists the files of a hold or a release, without Step, Run and Time.
 	Held []HeldFile
+	// Prompt is the start of what the user said to begin the turn.
+	Prompt string
+	// Place is where a tool call stands in its conversation, or nil.
+	Place *Place
 }
 
 // Is reports whether the step has the flag.
@@ -158,4 +165,6 @@ type Run struct {
 	firstStep  int
 	protection protection
 	trust      trust
+	// action is what it is doing, for whoever has to record that in its stead.
+	action action
 }

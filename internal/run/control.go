@@ -198,6 +198,7 @@ func (s *supervisor) serveControl(conn net.Conn) {
 			_ = conn.SetDeadline(time.Now().Add(clientPatience))
 			_, _ = conn.Write(want[:])
 			if req, err := receive[Request](conn); err == nil {
+				s.lookForRest()
 				reply, err := perform(s.history, req)
 				_ = conn.SetDeadline(time.Now().Add(clientPatience))
 				_ = send(conn, answer{reply, toFault(err)})

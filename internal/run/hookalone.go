@@ -32,6 +32,9 @@ type loneHook struct {
 	// dir holds the audit log, the conversations and the shared state.
 	dir     string
 	session string
+	// place is that of the event's call, and prompt its text if it is a prompt.
+	place   func() *history.Place
+	prompt  string
 	shared  sharedState
 	notices []string
 }
@@ -40,6 +43,7 @@ type loneHook struct {
 type sharedState struct {
 	Calls   []openCall `json:"calls,omitempty"`
 	NewTurn bool       `json:"new_turn,omitempty"`
+	Prompt  string     `json:"prompt,omitempty"`
 	Notify  throttle   `json:"notify,omitzero"`
 }
 
@@ -63,7 +67,7 @@ func hookAlone(d agent.Dialect, e agent.Event, scriptsStart func()) (agent.Reply
 	if err != nil {
 		return agent.Reply{}, err
 	}
-	h.session = shortHash(e.Session)
+	h.session, h.prompt, h.place = shortHash(e.Session), e.Text, func() *history.Place { return h.placeOf(d.Name, e) }
 	var r response
 	err = h.locked(func() error {
 		s, err := loadSession(sessionFile(filepath.Join(h.dir, "sessions"), e.Session))
@@ -168,22 +172,33 @@ func (h *loneHook) locked(work func() error) error {
 	return cmp.Or(unrecorded, err)
 }
 
-func (h *loneHook) beginTurn() { h.shared.NewTurn = true }
+func (h *loneHook) beginTurn() {
+	h.shared.NewTurn, h.shared.Prompt = true, keptPrompt(h.prompt, h.guard.audit.Redact)
+}
 
 func (h *loneHook) beginCall(id, label string) error {
 	err := h.withHistory(func(past *history.History) error {
-		return past.Act(history.Action{Label: h.guard.audit.Redact(label), NewTurn: h.shared.NewTurn})
+		return past.Act(history.Action{
+			Label: h.guard.audit.Redact(label), NewTurn: h.shared.NewTurn, Prompt: h.shared.Prompt,
+			Place: h.place(), Parallel: len(h.shared.Calls) > 0,
+		})
 	})
 	if calls := h.shared.Calls; err == nil {
 		h.shared.Calls = append(calls[max(0, len(calls)-maxOpenCalls):], openCall{h.session, shortHash(id), time.Now()})
-		h.shared.NewTurn = false
+		h.shared.NewTurn, h.shared.Prompt = false, ""
 	}
 	return err
 }
 
 func (h *loneHook) endCall(id string) error {
 	before, hash := len(h.shared.Calls), shortHash(id)
-	h.shared.Calls = slices.DeleteFunc(h.shared.Calls, func(c openCall) bool { return c.Session == h.session && (id == "" || c.ID == hash) })
+	ends := func(c openCall) bool { return c.Session == h.session && (id == "" || c.ID == hash) }
+	if i := slices.IndexFunc(h.shared.Calls, ends); i >= 0 && id != "" {
+		// Calls with no id of their own share one, and end one by one.
+		h.shared.Calls = slices.Delete(h.shared.Calls, i, i+1)
+	} else {
+		h.shared.Calls = slices.DeleteFunc(h.shared.Calls, ends)
+	}
 	if before == 0 || len(h.shared.Calls) > 0 {
 		return nil
 	}

@@ -18,8 +18,9 @@ import (
 // checkpoint within the step, which is enough for the trash.
 type steps struct {
 	mu       sync.Mutex
-	calls    []string // the tool calls that are in progress
+	calls    []call // the tool calls that have not been reported as over, oldest first
 	newTurn  bool
+	prompt   string // of the new turn
 	label    string // of the call or shell command in progress, or of the run
 	splits   int    // how many steps git has made of it
 	shells   []int  // the pids of the latest shell commands
@@ -27,6 +28,8 @@ type steps struct {
 	// wrapped is set while the first shell command is still to come from a
 	// launcher such as npx, and so will be the agent itself.
 	wrapped bool
+
+	rest rest
 
 	major, minor allowance
 	// epoch counts the actions, and harmless each program's launches in this one
@@ -70,6 +73,7 @@ func newSteps(cmd Command) *steps {
 	return &steps{
 		label:    cmd.Label,
 		harmless: map[string]int{},
+		rest:     rest{allowed: isAgent(cmd)},
 		wrapped:  slices.Contains(strings.Fields("npx npm pnpm pnpx yarn bunx"), path.Base(cmd.Args[0])),
 		major:    allowance{burst: majorBurst, rate: majorRate},
 		minor:    allowance{burst: minorBurst, rate: minorRate},
@@ -78,9 +82,13 @@ func newSteps(cmd Command) *steps {
 
 func shells() []string { return strings.Fields("sh bash dash zsh ksh mksh ash fish") }
 
+func isShellProgram(args []string) bool {
+	return len(args) > 0 && slices.Contains(shells(), strings.TrimPrefix(path.Base(args[0]), "-"))
+}
+
 // shellCommand returns the text of a launch such as `bash -lc TEXT`.
 func shellCommand(args []string) (text string, ok bool) {
-	if len(args) == 0 || !slices.Contains(shells(), strings.TrimPrefix(path.Base(args[0]), "-")) {
+	if !isShellProgram(args) {
 		return "", false
 	}
 	for i := 1; i < len(args); i++ {
@@ -99,13 +107,14 @@ func shellCommand(args []string) (text string, ok bool) {
 }
 
 // act has the history begin an action. The caller holds the lock of s.steps.
-func (s *supervisor) act(label string, slight bool) error {
+func (s *supervisor) act(a history.Action) error {
 	t := s.steps
-	label = s.audit.Redact(label)
-	if err := s.history.Act(history.Action{Label: label, NewTurn: t.newTurn, Slight: slight}); err != nil {
+	a.Label, a.NewTurn, a.Prompt = s.audit.Redact(a.Label), t.newTurn, t.prompt
+	if err := s.history.Act(a); err != nil {
 		return err
 	}
-	t.label, t.newTurn, t.splits, t.minor.left = label, false, 0, max(t.minor.left, maxSplits)
+	t.label, t.newTurn, t.splits, t.minor.left = a.Label, false, 0, max(t.minor.left, maxSplits)
+	t.rest.on = false
 	t.epoch++
 	clear(t.harmless)
 	return nil
@@ -126,38 +135,6 @@ func (t *steps) lull(l cage.Launch, destructive bool) cage.Lull {
 	return lull
 }
 
-// beginTurn says that a prompt has come.
-func (s *supervisor) beginTurn() {
-	s.steps.mu.Lock()
-	defer s.steps.mu.Unlock()
-	s.steps.newTurn = true
-}
-
-// beginCall takes the checkpoint before a tool call. The caller must be inside serve.
-func (s *supervisor) beginCall(id, label string) error {
-	t := s.steps
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if err := s.act(label, false); err != nil {
-		return err
-	}
-	t.calls = append(t.calls[max(0, len(t.calls)-maxRemembered):], id)
-	return nil
-}
-
-// endCall says that a call is over, or with no id that all are. The step ends with
-// the last of them. The caller must be inside serve.
-func (s *supervisor) endCall(id string) error {
-	t := s.steps
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	before := len(t.calls)
-	if t.calls = slices.DeleteFunc(t.calls, func(open string) bool { return id == "" || open == id }); len(t.calls) > 0 || before == 0 {
-		return nil
-	}
-	return s.history.EndAct()
-}
-
 // beforeLaunch takes the checkpoint that a launch calls for, if any. The caller
 // must be inside serve.
 func (s *supervisor) beforeLaunch(l cage.Launch, destructive bool) (err error) {
@@ -166,12 +143,16 @@ func (s *supervisor) beforeLaunch(l cage.Launch, destructive bool) (err error) {
 	defer t.mu.Unlock()
 	text, isShell := shellCommand(l.Args)
 	t.launches++
+	if t.rest.on && (destructive || isShellProgram(l.Args) && !isHookCommand(text)) {
+		err = s.wake()
+	}
 	switch {
+	case err != nil:
 	case t.launches == 1 && len(l.Lineage) == 1:
 		// The run's own checkpoint is as good.
 	case isShell && t.begins(l, text):
 		if t.major.has() {
-			err = s.act(text, true)
+			err = s.act(history.Action{Label: text, Slight: true})
 			t.major.spend(true)
 		}
 	case destructive:

@@ -25,6 +25,7 @@ type Process struct {
 	Group       int // 0 for a group that was made outside the cage
 	Threads     int
 	State       byte // of the first thread
+	Start       int  // in clock ticks since the boot
 }
 
 // List returns every process but the init.
@@ -50,14 +51,14 @@ func (t Table) Get(pid int) (Process, bool) {
 	text := t.read(strconv.Itoa(pid) + "/task/" + strconv.Itoa(pid) + "/stat")
 	// The name, in parentheses, is the process's to choose.
 	f := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:])
-	if len(f) < 18 {
+	if len(f) < 20 {
 		return Process{}, false
 	}
 	number := func(i int) int {
 		n, _ := strconv.Atoi(string(f[i]))
 		return n
 	}
-	p := Process{PID: pid, State: f[0][0], Parent: number(1), Group: number(2), Threads: number(17)}
+	p := Process{PID: pid, State: f[0][0], Parent: number(1), Group: number(2), Threads: number(17), Start: number(19)}
 	if p.Group == t.Outer {
 		p.Group = 0
 	}

@@ -1,0 +1,145 @@
+package run
+
+import (
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay-sh/belay/internal/agent"
+	"github.com/belay-sh/belay/internal/cage"
+	"github.com/belay-sh/belay/internal/history"
+)
+
+// rest tracks the times when an agent is doing nothing, so that changes are the user's.
+//
+// Any caged process can claim that a call is over, so a claim is never enough. A rest
+// begins only once the kernel shows that every process since the first call has ended,
+// the claimant too. What is left is the agent itself and the servers that it started
+// with. Their word is taken until they start a shell or something destructive.
+type rest struct {
+	// allowed is set if the run's command is an agent, and heard once its hooks have spoken.
+	allowed, heard bool
+	on             bool
+	// residents are the processes from before the first call. closed is set after that.
+	residents []cage.ProcessID
+	closed    bool
+	// jobs are the others that were alive at the last look.
+	jobs []cage.ProcessID
+	// timer is for the next look, which comes after pause.
+	timer *time.Timer
+	pause time.Duration
+}
+
+// The first look is about when the hook that reported has exited.
+const firstRestPause, lastRestPause = 4 * time.Millisecond, 200 * time.Millisecond
+
+func isAgent(cmd Command) bool {
+	_, err := agent.Named(path.Base(cmd.Args[0]))
+	return err == nil
+}
+
+// isHookCommand reports shell text that runs belay's hook, and at most says so if that fails.
+func isHookCommand(text string) bool {
+	command, otherwise, _ := strings.Cut(text, " || ")
+	if message, ok := strings.CutPrefix(otherwise, "{ echo "); ok {
+		otherwise = strings.TrimSuffix(message, " >&2; exit 2; }")
+	} else if otherwise != "" && otherwise != "exit 2" {
+		return false
+	}
+	words := strings.Fields(strings.TrimPrefix(command, "exec "))
+	return len(words) >= 3 && path.Base(strings.Trim(words[0], `'"`)) == "belay" && words[1] == "hook" &&
+		!strings.ContainsAny(command+otherwise, "\n;&|<>$`(")
+}
+
+// hear takes note of an event before it is answered.
+func (s *supervisor) hear(e agent.Event) error {
+	t := s.steps
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	r := &t.rest
+	if !r.allowed {
+		return nil
+	}
+	if first := !r.heard; first || e.Kind == agent.Prompt && !r.closed {
+		r.heard = true
+		r.residents, _ = s.cage.Census()
+		s.awaitRest()
+	}
+	if !r.on || e.Kind != agent.AfterTool || e.Call.Inert {
+		return nil
+	}
+	// A call was at work after all.
+	a := history.Action{Label: history.BetweenCalls, Slight: true}
+	if i := slices.IndexFunc(t.calls, func(c call) bool { return c.id == callID(e) }); i >= 0 {
+		a = t.calls[i].action()
+	}
+	if err := s.history.Reclaim(a); err != nil {
+		return err
+	}
+	r.on = false
+	s.awaitRest()
+	return nil
+}
+
+// closeResidents is for when a call begins. The caller holds the lock of s.steps, as
+// for the functions below.
+func (s *supervisor) closeResidents() {
+	if r := &s.steps.rest; r.allowed && !r.closed {
+		r.residents, _ = s.cage.Census()
+		r.closed = true
+	}
+}
+
+// hasJob reports whether something that an earlier call left behind is still alive.
+func (s *supervisor) hasJob() bool {
+	r := &s.steps.rest
+	return r.closed && slices.ContainsFunc(r.jobs, s.cage.Alive)
+}
+
+// wake ends a rest, since something is about to run outside any reported call.
+func (s *supervisor) wake() error {
+	t := s.steps
+	a := history.Action{Label: history.BetweenCalls, Slight: true}
+	if n := len(t.calls); n > 0 {
+		a = t.calls[n-1].action()
+	}
+	defer s.awaitRest()
+	return s.act(a)
+}
+
+// awaitRest starts to look for the moment when a rest can begin.
+func (s *supervisor) awaitRest() {
+	r := &s.steps.rest
+	if !r.heard || r.on {
+		return
+	}
+	if r.pause = firstRestPause; r.timer == nil {
+		r.timer = time.AfterFunc(r.pause, func() { s.serve(s.lookForRest) })
+	} else {
+		r.timer.Reset(r.pause)
+	}
+}
+
+// lookForRest begins a rest if it can, and otherwise comes back. It takes the lock of
+// s.steps. The caller must be inside serve.
+func (s *supervisor) lookForRest() {
+	t := s.steps
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	r := &t.rest
+	if !r.heard || r.on || t.busy() {
+		return
+	}
+	if !slices.ContainsFunc(r.jobs, s.cage.Alive) {
+		live, sure := s.cage.Census()
+		r.jobs = slices.DeleteFunc(live, func(id cage.ProcessID) bool { return slices.Contains(r.residents, id) })
+		// If the checkpoint fails, so will the next, which has someone to tell.
+		if sure && len(r.jobs) == 0 && s.history.Continue(history.Action{Rest: true}) == nil {
+			r.on = true
+			return
+		}
+	}
+	r.pause = min(r.pause+r.pause/2, lastRestPause)
+	r.timer.Reset(r.pause)
+}
