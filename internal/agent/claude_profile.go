@@ -1,19 +1,101 @@
 package agent
 
+import (
+	"encoding/json"
+	"strings"
+	"unicode/utf16"
+)
+
+const claudeURL = "ANTHROPIC_BASE_URL"
+
 func claudeProfile() Profile {
-	const api, base = "api.anthropic.com", "ANTHROPIC_BASE_URL"
+	api := []string{"api.anthropic.com"}
 	return Profile{
-		Name: "claude", Commands: []string{"claude", "claude.exe"}, Packages: []string{"@anthropic-ai/claude-code"},
-		Hosts:        []string{api, "platform.claude.com", "claude.ai"},
-		URLVariables: []string{base},
-		Keys: []Key{
-			{Variable: "ANTHROPIC_API_KEY", Hosts: []string{api}, URLVariable: base, Header: "x-api-key"},
-			{Variable: "ANTHROPIC_AUTH_TOKEN", Hosts: []string{api}, URLVariable: base, Header: "Authorization", Prefix: "Bearer "},
-			{Variable: "CLAUDE_CODE_OAUTH_TOKEN", Hosts: []string{api}, URLVariable: base, Header: "Authorization", Prefix: "Bearer "},
+		Name: "claude", Commands: []string{"claude", "claude.exe", "claude/versions/*"}, Packages: []string{"@anthropic-ai/claude-code"},
+		Chores: strings.Fields(`-v --version -h --help accept-program agents attach auth auto-mode doctor gateway import install kill logs
+			mcp plugin plugins purge respawn rm setup-token stop ultrareview update upgrade`),
+		Hosts: []string{"api.anthropic.com", "platform.claude.com", "claude.ai"},
+		Unneeded: []string{
+			"downloads.claude.ai", "statsig.anthropic.com", "http-intake.logs.us5.datadoghq.com", "browser-intake-us5-datadoghq.com",
 		},
+		URLVariables: []string{claudeURL},
+		Keys: []Key{
+			{Variable: "ANTHROPIC_API_KEY", Hosts: api, URLVariable: claudeURL, Header: "x-api-key"},
+			{Variable: "ANTHROPIC_AUTH_TOKEN", Hosts: api, URLVariable: claudeURL, Header: "Authorization", Prefix: "Bearer "},
+			{Variable: "CLAUDE_CODE_OAUTH_TOKEN", Hosts: api, URLVariable: claudeURL, Header: "Authorization", Prefix: "Bearer "},
+		},
+		// Neither its own files nor its plugins can be replaced from in there.
+		Env:         []string{"DISABLE_AUTOUPDATER=1", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=1"},
 		Unattended:  []string{"--dangerously-skip-permissions"},
+		Folders:     claudeFolders,
 		Transcripts: func(p Place) string { return claudeHome(p) + "/projects" },
+		Inject:      injectClaude,
+		Fetches:     claudeFetches,
 	}
 }
 
 func claudeHome(p Place) string { return p.Path("CLAUDE_CONFIG_DIR", ".claude") }
+
+func claudeFolders(p Place) []Folder {
+	config := Entry{
+		Name: ".claude.json", Use: Synced, Locks: []string{".claude.json.lock"},
+		Harmless: strings.Fields(`numStartups firstStartTime userID anonymousId theme editorMode hasCompletedOnboarding lastOnboardingVersion
+			lastReleaseNotesSeen tipsHistory promptQueueUseCount memoryUsageCount skillUsage hasSeen* hasUsed* hasShown* hasAcknowledgedCostThreshold
+			oauthAccount primaryApiKey customApiKeyResponses claudeCodeFirstTokenDate subscriptionNoticeCount hasAvailableSubscription`),
+		// Trust in a folder lets its hooks run, so what is given in the cage holds only there.
+		Remembered: []string{
+			"projects * hasTrustDialogAccepted", "projects * hasCompletedProjectOnboarding", "projects * projectOnboardingSeenCount",
+			"projects * hasClaudeMdExternalIncludes*", "projects * last*", "bypassPermissionsModeAccepted",
+		},
+		Reported: []string{"mcpServers *", "projects * mcpServers *"},
+	}
+	if p.Getenv("CLAUDE_CONFIG_DIR") == "" {
+		config.Host = p.Home + "/.claude.json"
+	}
+	entries := []Entry{config, {
+		Name: ".credentials.json", Use: Synced, Login: true, Harmless: []string{"claudeAiOauth", "mcpOAuth *"},
+		Expiry: "claudeAiOauth expiresAt", Locks: []string{".oauth_refresh.lock"},
+	}}
+	add := func(use Use, names string) {
+		for name := range strings.FieldsSeq(names) {
+			entries = append(entries, Entry{Name: name, Use: use})
+		}
+	}
+	// Other projects' conversations stay out of the cage.
+	add(Shared, claudeProject(p.Dir)+" "+claudeProject(p.Workspace)+" "+strings.TrimSuffix(claudeProject(p.Workspace), "/")+"--claude-worktrees-*")
+	add(Shared, "history.jsonl file-history/ plans/ tasks/ todos/ paste-cache/")
+	// It runs the first three. The next lead to sessions and editors outside the cage.
+	add(Private, `shell-snapshots rm-guard session-env sessions ide daemon* jobs teams bridge* chrome
+		backups cache debug telemetry statsig state logs image-cache downloads uploads usage-data
+		*.lock *.lock.* *.tmp* .claude.json.* .credentials.json.* .last-*`)
+	add(Copied, "stats-cache.json mcp-needs-auth-cache.json policy-limits.json remote-settings.json")
+	add(ReadOnly, "settings.json CLAUDE.md keybindings.json agents/ commands/ hooks/ output-styles/ rules/ skills/ workflows/")
+	return []Folder{{Path: claudeHome(p), Entries: entries}}
+}
+
+// claudeProject returns the entry for the conversations that start in dir.
+func claudeProject(dir string) string {
+	const longest = 200 // after which Claude Code adds a hash
+	var name []byte
+	for _, unit := range utf16.Encode([]rune(dir)) {
+		if unit|0x20 < 'a' || unit|0x20 > 'z' {
+			if unit < '0' || unit > '9' {
+				unit = '-'
+			}
+		}
+		name = append(name, byte(unit))
+	}
+	if len(name) > longest {
+		return "projects/" + string(name[:longest]) + "-*"
+	}
+	return "projects/" + string(name) + "/"
+}
+
+func claudeFetches(c Call) []string {
+	var in map[string]json.RawMessage
+	var url string
+	if c.Name != "WebFetch" || json.Unmarshal(c.Params, &in) != nil || json.Unmarshal(in["url"], &url) != nil {
+		return nil
+	}
+	return []string{url}
+}

@@ -91,8 +91,9 @@ type Folder struct {
 // An Entry says what becomes of some names in a [Folder].
 type Entry struct {
 	// Name is relative to the folder. Its last part may hold the wildcards of
-	// [path.Match]. A final slash marks a folder, which for Shared, Kept and ReadOnly
-	// is made if it is missing.
+	// [path.Match]. A final slash marks a folder: a missing one is made if it is Shared,
+	// and is empty if it is ReadOnly. If the agent makes a ReadOnly file that is named
+	// in full, the user is told that it was dropped.
 	Name string
 	Use  Use
 
@@ -106,10 +107,12 @@ type Entry struct {
 	Harmless []string
 	// Remembered lists those that only later runs in this workspace get to see.
 	Remembered []string
+	// Reported lists those whose change the user is told of, as it is dropped.
+	Reported []string
 	// Login has changes carried both ways as they happen, and not just back at the end.
 	Login bool
-	// Expiry names a member, a number or a time, that grows with each refresh. If both
-	// sides have changed the login, the one with the greater value wins.
+	// Expiry names a member, a number or a time, that grows with each refresh. The cage's
+	// login never replaces one with a greater value.
 	Expiry string
 	// Locks holds the folders, beside the file, that the agent makes while it changes it.
 	Locks []string

@@ -137,7 +137,11 @@ func (b *builder) step(s plan.Step) error {
 	tree := -1
 	switch s.Op {
 	case plan.Folder:
-		return unix.Mkdirat(dir, name, s.Mode)
+		// The source of a plan.Mount may have it already.
+		if err := unix.Mkdirat(dir, name, s.Mode); !errors.Is(err, unix.EEXIST) {
+			return err
+		}
+		return nil
 	case plan.File:
 		if s.Data != "" {
 			return writeAt(dir, name, s.Mode, strings.NewReader(s.Data))

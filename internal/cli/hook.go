@@ -89,6 +89,7 @@ func (h *hooking) answer(args []string, scriptsStart func()) ([]byte, error) {
 	if len(args) != 1 {
 		return nil, errors.New(usage)
 	}
+	run.FindRun(os.Args[0])
 	d, err := agent.Named(args[0])
 	if err == nil {
 		err = run.LeaveSudo(".")

@@ -41,6 +41,8 @@ func addPolicyFlags(f *pflag.FlagSet, flags *policy.Flags) {
 		{"env", "pass the credential in the variable `NAME`, or set NAME=VALUE"},
 		{"strict-home", "hide the whole home folder, but for toolchains"},
 		{"role", "hold the agent to the role `NAME`: developer, careful, analyst or one of yours"},
+		{"agent", "use the profile of the agent `NAME`, or none (default: by the command)"},
+		{"unattended", "pass the agent its own flag for no permission prompts"},
 		{"memory", "limit its memory to `SIZE`, such as 8G"},
 		{"procs", "limit it to `N` processes and threads"},
 		{"cpus", "limit it to the time of `N` processors"},
@@ -49,7 +51,7 @@ func addPolicyFlags(f *pflag.FlagSet, flags *policy.Flags) {
 		{"cage", "use the `TIER` full, or the weaker landlock where user namespaces are blocked"},
 	} {
 		value := keyFlag{flags, strings.ReplaceAll(flag[0], "-", "_"), "string"}
-		if flag[0] == "strict-home" {
+		if flag[0] == "strict-home" || flag[0] == "unattended" {
 			value.kind = "bool"
 			f.VarPF(value, flag[0], "", flag[1]).NoOptDefVal = "true"
 		} else {

@@ -22,7 +22,7 @@ type Port struct{ Host, Cage uint16 }
 
 // cageKeys are those for the cage's network, variables, user and limits.
 func cageKeys() []key {
-	return []key{
+	return append([]key{
 		grantKey("allow_host", `["@npm", "*.example.com"]`, hostCheck(hosts.Check), func(p *Policy) *[]string { return &p.AllowHosts }),
 		{name: "publish", shape: portList, example: `[3000, "8080:80"]`, parse: parsePublish},
 		textKey("resolver", `"9.9.9.9"`, hostCheck(egress.CheckResolver), func(p *Policy) *string { return &p.Resolver }),
@@ -37,7 +37,7 @@ func cageKeys() []key {
 		limitKey("procs", number, "1000", parseProcs, func(p *Policy) *int { return &p.Procs }),
 		limitKey("cpus", number, "1.5", parseCPUs, func(p *Policy) *float64 { return &p.CPUs }),
 		limitKey("timeout", oneString, `"2h"`, parseTimeout, func(p *Policy) *time.Duration { return &p.Timeout }),
-	}
+	}, agentKeys()...)
 }
 
 func hostCheck(check func(string) *hosts.Problem) func(string) *problem {

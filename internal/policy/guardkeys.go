@@ -114,7 +114,7 @@ func (b *builder) addTables(t tables, trusted bool) (needTrust []Setting) {
 	}
 	maps.Copy(config.Rules, changes)
 	b.policy.Remarks = append(b.policy.Remarks, t.remarks...)
-	return needTrust
+	return append(needTrust, b.addAgents(t.agents, trusted)...)
 }
 
 // ruleNames spares a file with no [rules] the building of the table of rules.

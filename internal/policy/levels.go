@@ -160,6 +160,11 @@ func (b *builder) override(level []rule) error {
 func (b *builder) finish() Policy {
 	policy := b.policy
 	policy.Guard.RoleName = policy.Role
+	for _, k := range agentKeys() {
+		if s, set := b.chosen[k.name]; set && s.File == "" {
+			policy.ByFlag = append(policy.ByFlag, k.name)
+		}
+	}
 	for _, r := range b.rules {
 		list := r.key.paths(&policy)
 		*list = append(*list, r.path)

@@ -57,6 +57,14 @@ type Policy struct {
 	// KeepRebuildable is the same for rebuildable folders.
 	KeepRebuildable time.Duration
 
+	// Agent names the profile, if the command is not to choose it. Agents holds the
+	// user's own.
+	Agent      string
+	Agents     []Agent
+	Unattended bool
+	// ByFlag names those of the keys agent and unattended that a flag has set.
+	ByFlag []string
+
 	// Role names the role in force. If it is empty, that is the default one.
 	Role string
 	// Notify is the command that is told of held actions and of a run's end.

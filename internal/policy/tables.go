@@ -17,13 +17,14 @@ const (
 	maxRoleNames = 200
 )
 
-func tableNames() []string { return []string{"rules", "roles", "mcp"} }
+func tableNames() []string { return []string{"rules", "roles", "mcp", "agents"} }
 
 // tables is what a policy file holds besides its top-level keys.
 type tables struct {
 	roles    []roleEntry
 	servers  []rails.Server
 	switches []switchEntry
+	agents   []agentEntry
 	remarks  []Remark
 }
 
@@ -67,6 +68,7 @@ func readTables(path string, root *value) (t tables, _ *Error) {
 	} else if v != nil {
 		t.switches = readSwitches(r, v)
 	}
+	t.agents = readAgents(r, root.get("agents"))
 	t.remarks = r.remarks
 	return t, r.err
 }

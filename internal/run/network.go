@@ -101,6 +101,8 @@ func (s *supervisor) allowApproved(use bool) {
 			}
 			if err != nil {
 				s.notify(fmt.Sprintf("an approved host stays closed: %v", err))
+			} else {
+				s.agent.opened(a)
 			}
 		}
 	}

@@ -68,6 +68,7 @@ type supervisor struct {
 	keeper  keeper
 	steps   *steps
 	guard   *guarding
+	agent   *agentRun // nil without a profile
 
 	withheld []string
 	// badProxy is why no host can be reached, if the environment names a proxy that
@@ -104,6 +105,9 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 		}
 	}()
 	s.audit = &audit.Recorder{Log: w.Audit(), Redact: redact}
+	if err := s.openAgent(cmd); err != nil {
+		return failed, err
+	}
 	s.openGuard()
 	if err := s.openNetwork(); err != nil {
 		return failed, err
@@ -164,6 +168,8 @@ func (s *supervisor) report(outcome *Outcome) {
 	for _, text := range outcome.Limits {
 		s.audit.Add(audit.Record{Kind: audit.Limit, Verdict: audit.Deny, Subject: text})
 	}
+	s.checkHeard(outcome.Status)
+	defer s.reportAgent(outcome)
 	var err error
 	if outcome.Refused, err = s.audit.Finish(); err != nil {
 		s.notify(fmt.Sprintf("%v; some decisions are not on record", err))

@@ -28,7 +28,12 @@ func (s *supervisor) beginCage(cmd Command) (err error) {
 	if err := s.prepareLimits(&spec); err != nil {
 		return err
 	}
-	s.cage, err = cage.Begin(spec, s.completeSpec)
+	if s.cage, err = cage.Begin(spec, s.completeSpec); err != nil {
+		return err
+	}
+	if err = s.agent.linkHook(s.cage); err != nil {
+		_ = s.cage.Close()
+	}
 	return err
 }
 
@@ -46,6 +51,7 @@ func (s *supervisor) completeSpec(spec *cage.Spec) error {
 		spec.Write = slices.Concat(p.Write, []string{shared})
 		spec.ReadOnlyIfAble = slices.DeleteFunc(othersInSharedGit(shared, s.Path), func(path string) bool { return slices.Contains(named, path) })
 	}
+	s.agent.completeSpec(spec)
 	return s.prepareHome(spec)
 }
 

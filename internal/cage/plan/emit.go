@@ -43,8 +43,8 @@ func (p *planner) emit(n *node, at place) error {
 	case a == layered:
 		return p.emitCache(n, at)
 	case n.own != nil:
-		if op := n.own[0].Op; at.ours && (op == Scratch || op == Cover || op == Frame) {
-			n.file = op == Cover
+		if op := n.own[0].Op; at.ours && (op == Scratch || op == Cover || op == Frame || op == Bind) {
+			n.file = op == Cover || op == Bind && n.file
 			p.create(n, 0)
 		}
 		p.step(n.own...)

@@ -25,6 +25,8 @@ type HomeView struct {
 	Layers string
 	// Copies holds files to show as the command's own, in place of the host's.
 	Copies []StandIn
+	// Mounts holds more of the cage's own files and folders.
+	Mounts []Mount
 	// Disguise, if set, is told what is hidden in the workspace. shown returns the
 	// real path of a file and whether the cage has it; it may read no other.
 	Disguise func(hidden []string, shown func(string) (string, bool)) Disguise

@@ -58,7 +58,7 @@ const dataSecrets = `
 `
 
 // stateSecrets lie in XDG_STATE_HOME.
-const stateSecrets = `belay belay-caches bash/history zsh/history nvim/shada`
+const stateSecrets = `belay belay-agents belay-caches bash/history zsh/history nvim/shada`
 
 // rootsCaches is where root's runs keep the caches that variables lead to.
 const rootsCaches = "/var/cache/belay"

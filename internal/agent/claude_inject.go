@@ -1,0 +1,195 @@
+package agent
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+)
+
+const (
+	claudeManaged = "/etc/claude-code/managed-settings"
+	// claudeTimeout, in seconds, is above the hook's own deadlines.
+	claudeTimeout = 420
+)
+
+// claudeSettings is a JSON object that is being added to.
+type claudeSettings map[string]any
+
+// section returns a member that is an object, which it makes if need be.
+func (s claudeSettings) section(key string) claudeSettings {
+	in, ok := s[key].(map[string]any)
+	if !ok {
+		in = map[string]any{}
+		s[key] = in
+	}
+	return in
+}
+
+func parseClaudeSettings(data []byte) (s claudeSettings, err error) {
+	d := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\ufeff"))))
+	d.UseNumber()
+	if d.Decode(&s) != nil || s == nil {
+		return nil, errors.New("it is not a JSON object")
+	}
+	return s, nil
+}
+
+// claudeOwners reads the settings that no cage can have written: the user's, and then
+// the administrator's in order. Claude Code itself complains of a broken one.
+func claudeOwners(l Launch) (user claudeSettings, managed []claudeSettings) {
+	read := func(name string) claudeSettings {
+		data, _ := l.ReadFile(name)
+		s, _ := parseClaudeSettings(data)
+		return s
+	}
+	managed = append(managed, read(claudeManaged+".json"))
+	for _, name := range l.List(claudeManaged + ".d") {
+		if strings.HasSuffix(name, ".json") && !strings.HasPrefix(name, ".") {
+			managed = append(managed, read(claudeManaged+".d/"+name))
+		}
+	}
+	return read(claudeHome(l.Place) + "/settings.json"), managed
+}
+
+// lastIsTrue reports whether the last of the settings that has a key turns it on.
+func lastIsTrue(all []claudeSettings, key string) (on bool) {
+	for _, s := range all {
+		if value, ok := s[key].(bool); ok {
+			on = value
+		}
+	}
+	return on
+}
+
+// injectClaude gives the hooks as managed settings, which no other can override, and
+// also by --settings. That is all there is without mounts, and it still counts where an
+// organisation's server takes the place of the managed files. A hook that is named twice
+// runs once.
+func injectClaude(l Launch) (in Injection, err error) {
+	// This also moves .claude.json into a folder where it can be renamed.
+	in.Env = []string{"CLAUDE_CONFIG_DIR=" + l.At(claudeHome(l.Place))}
+	user, managed := claudeOwners(l)
+	for _, s := range append(managed, user) {
+		env, _ := s["env"].(map[string]any)
+		if url, ok := env[claudeURL].(string); ok {
+			in.URLs = append(in.URLs, url)
+		}
+	}
+	if claudeProfile().IsChore(l.Args) {
+		return in, nil
+	}
+	switch {
+	case lastIsTrue(managed, "disableAllHooks"):
+		in.Notices = append(in.Notices, "warning: the administrator's settings turn Claude Code's hooks off, so only the cage and the guard at exec apply")
+		return in, nil
+	case !l.Mounts && lastIsTrue(managed, "allowManagedHooksOnly"):
+		return in, errors.New("the administrator's settings allow only managed hooks, which the landlock tier cannot add; use --cage full")
+	}
+	args, given := claudeFlag(l.Args, "--settings")
+	if l.Mounts {
+		s := claudeSettings{}
+		addClaudeHooks(s, l, !lastIsTrue([]claudeSettings{user}, "disableAllHooks"))
+		in.Files = append(in.Files, File{claudeManaged + ".d/zz-belay.json", encodeClaudeSettings(s)})
+		if given != "" || lastIsTrue([]claudeSettings{user}, "disableAllHooks") {
+			return in, nil
+		}
+	} else if err := checkClaudeKeepsHooks(l); err != nil {
+		return in, err
+	}
+	// A second --settings would replace the first, so the user's is added to.
+	s, err := givenClaudeSettings(l, given)
+	if err != nil {
+		return in, fmt.Errorf("add belay's hooks to --settings: %w", err)
+	}
+	addClaudeHooks(s, l, true)
+	file := File{l.Fixed + "/settings.json", encodeClaudeSettings(s)}
+	in.Files, in.Args = append(in.Files, file), append([]string{"--settings", file.Path}, args...)
+	if !l.Named && !l.Mounts {
+		in.Notices = append(in.Notices, "warning: in the landlock tier Claude Code gets its hooks by a flag, which belay cannot add to this command; "+
+			`have it pass --settings "$BELAY_CLAUDE_SETTINGS", or add it to the commands of claude under [[agents]]`)
+		in.Env = append(in.Env, "BELAY_CLAUDE_SETTINGS="+file.Path)
+	}
+	return in, nil
+}
+
+// checkClaudeKeepsHooks refuses the modes in which only managed hooks run.
+func checkClaudeKeepsHooks(l Launch) error {
+	for _, mode := range [][2]string{{"--bare", "CLAUDE_CODE_SIMPLE"}, {"--safe-mode", "CLAUDE_CODE_SAFE_MODE"}} {
+		if slices.Contains(claudeFlags(l.Args), mode[0]) || slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(l.Getenv(mode[1]))) {
+			return fmt.Errorf("%s (or %s) would drop belay's hooks in the landlock tier; leave it out, or use --cage full", mode[0], mode[1])
+		}
+	}
+	return nil
+}
+
+func givenClaudeSettings(l Launch, given string) (claudeSettings, error) {
+	if given == "" {
+		return claudeSettings{}, nil
+	} else if strings.HasPrefix(strings.TrimSpace(given), "{") {
+		return parseClaudeSettings([]byte(given))
+	}
+	if !path.IsAbs(given) {
+		given = path.Join(l.Dir, given)
+	}
+	data, err := l.ReadFile(given)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%q does not exist; correct the path", given)
+	} else if err != nil {
+		return nil, err
+	}
+	return parseClaudeSettings(data)
+}
+
+// addClaudeHooks adds belay's settings. With pin, no other file can turn hooks off.
+func addClaudeHooks(s claudeSettings, l Launch, pin bool) {
+	// With args there is no shell, and so no variable that could put something before the hook.
+	hook := map[string]any{"type": "command", "command": l.Hook[0], "args": l.Hook[1:], "timeout": claudeTimeout, "onFailure": "block"}
+	hooks := s.section("hooks")
+	for event := range strings.FieldsSeq("SessionStart SubagentStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure PostToolBatch Stop SessionEnd") {
+		others, _ := hooks[event].([]any)
+		hooks[event] = append(others, map[string]any{"hooks": []any{hook}})
+	}
+	if pin {
+		s["disableAllHooks"] = false
+	}
+	// It needs user namespaces, which the cage refuses.
+	s.section("sandbox")["enabled"] = false
+	// The answer could not be saved, so the question would come at every start.
+	if l.Unattended || slices.Contains(claudeFlags(l.Args), "--dangerously-skip-permissions") {
+		s["skipDangerousModePermissionPrompt"] = true
+	}
+}
+
+func encodeClaudeSettings(s claudeSettings) []byte {
+	data, _ := json.MarshalIndent(s, "", "  ") // all of it came from JSON, or is plain
+	return append(data, '\n')
+}
+
+// claudeFlags returns the arguments before any --.
+func claudeFlags(args []string) []string {
+	if i := slices.Index(args, "--"); i >= 0 {
+		return args[:i]
+	}
+	return args
+}
+
+// claudeFlag returns the arguments without a flag, and its last value.
+func claudeFlag(args []string, flag string) (rest []string, value string) {
+	flags := claudeFlags(args)
+	for i := 0; i < len(flags); i++ {
+		if joined, ok := strings.CutPrefix(flags[i], flag+"="); ok {
+			value = joined
+		} else if flags[i] == flag && i+1 < len(flags) {
+			i++
+			value = flags[i]
+		} else {
+			rest = append(rest, flags[i])
+		}
+	}
+	return append(rest, args[len(flags):]...), value
+}

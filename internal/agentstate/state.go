@@ -1,0 +1,242 @@
+// Package agentstate gives a caged agent a stand-in for each folder in which it keeps
+// its state, and carries back to the host what its profile lets through.
+//
+// The cage can write anything into a stand-in. So whatever is read from one is opened
+// beneath it, is a regular file, and is bounded.
+package agentstate
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/belay-sh/belay/internal/agent"
+)
+
+// Config describes one run's need. Its paths are absolute.
+type Config struct {
+	Folders []agent.Folder
+	// Base holds every run's stand-ins, and Kept this workspace's lasting folders.
+	// Memory, which no cage may reach, holds its remembered answers.
+	Base, Kept, Memory string
+	// Mounts is false if symlinks have to do.
+	Mounts    bool
+	Workspace string
+	// Write and Hide are the user's own rules, which come before the profile's.
+	Write, Hide []string
+	Notify      func(message string)
+}
+
+// A Mount puts the host's Source at Path in the cage.
+type Mount struct {
+	Path, Source string
+	Writable     bool
+}
+
+// A View is what the cage must be given.
+type View struct {
+	Read, Write []string
+	Mounts      []Mount
+}
+
+// A State is the stand-ins of one run.
+type State struct {
+	Config
+	dir     string
+	lock    *os.File
+	began   time.Time
+	folders []*folder
+	view    View
+	sources int
+	stop    func()
+}
+
+type folder struct {
+	agent.Folder
+	// standIn is the host's path of the stand-in, and is empty for a Direct folder.
+	standIn string
+	root    *os.Root
+	// placed holds the names that the run began with, and shared the host's writable paths.
+	placed, shared []string
+	synced         []*synced
+}
+
+// Open makes the run's folder, and empty stand-ins. The caller must call Close.
+func Open(c Config) (*State, error) {
+	s := &State{Config: c, began: time.Now(), stop: func() {}}
+	var err error
+	if s.dir, s.lock, err = newRunFolder(c.Base); err != nil {
+		return nil, err
+	}
+	err = os.Mkdir(s.Fixed(), 0o755)
+	for i, described := range c.Folders {
+		f := &folder{Folder: described}
+		if s.folders = append(s.folders, f); err != nil || f.Direct {
+			continue
+		}
+		f.standIn = filepath.Join(s.dir, strconv.Itoa(i), filepath.Base(f.Path))
+		if err = os.MkdirAll(f.standIn, 0o700); err == nil {
+			f.root, err = os.OpenRoot(f.standIn)
+		}
+	}
+	if err != nil {
+		s.discard()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Fixed returns a folder that the cage can read and not change.
+func (s *State) Fixed() string { return filepath.Join(s.dir, "fixed") }
+
+// At returns where the cage finds a path of the host's.
+func (s *State) At(path string) string {
+	if f, name := s.holder(path); f != nil && !s.Mounts {
+		return filepath.Join(f.standIn, name)
+	}
+	return path
+}
+
+// HostPath is the reverse of At.
+func (s *State) HostPath(path string) string {
+	for _, f := range s.folders {
+		if !f.Direct && within(path, f.standIn) {
+			return f.Path + strings.TrimPrefix(path, f.standIn)
+		}
+	}
+	return path
+}
+
+// holder returns the folder whose stand-in has a path of the host's, and its name there.
+func (s *State) holder(path string) (*folder, string) {
+	for _, f := range s.folders {
+		if !f.Direct && within(path, f.Path) {
+			return f, filepath.Clean("." + strings.TrimPrefix(path, f.Path))
+		}
+	}
+	return nil, ""
+}
+
+// Fill fills the stand-ins, with files in place of whatever the host has, and starts
+// to keep logins in step.
+func (s *State) Fill(files []agent.File) (View, error) {
+	s.view.Read = []string{s.Fixed()}
+	for _, file := range files {
+		if f, name := s.holder(file.Path); f != nil {
+			f.placed = append(f.placed, name)
+		}
+	}
+	for _, f := range s.folders {
+		if err := s.fill(f); err != nil {
+			return View{}, fmt.Errorf("%q: %w", f.Path, err)
+		}
+	}
+	for _, file := range files {
+		if err := s.addFile(file); err != nil {
+			return View{}, fmt.Errorf("%q: %w", file.Path, err)
+		}
+	}
+	s.stop = s.followLogins()
+	return s.view, nil
+}
+
+func (s *State) addFile(file agent.File) error {
+	switch f, name := s.holder(file.Path); {
+	case within(file.Path, s.Fixed()):
+		return writeNew(file.Path, file.Content, 0o555)
+	case s.Mounts:
+		source := s.newSource()
+		s.view.Mounts = append(s.view.Mounts, Mount{Path: file.Path, Source: source})
+		return writeNew(source, file.Content, 0o444)
+	case f != nil:
+		return writeNew(filepath.Join(f.standIn, name), file.Content, 0o600)
+	}
+	return errors.New("only a mount could put a file there; use --cage full")
+}
+
+// newSource returns a name in the fixed folder.
+func (s *State) newSource() string {
+	s.sources++
+	return filepath.Join(s.Fixed(), "sources", strconv.Itoa(s.sources))
+}
+
+func writeNew(path string, content []byte, mode fs.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(path, content, mode)
+}
+
+// Close writes back what may be, and removes the stand-ins. Every caged process must be dead.
+func (s *State) Close() {
+	s.stop()
+	var dropped []string
+	failed := false
+	for _, f := range s.folders {
+		for _, path := range f.shared {
+			s.removeLinks(path)
+		}
+		for _, file := range f.synced {
+			changed, err := file.finish()
+			if dropped = append(dropped, changed...); err != nil {
+				failed = true
+				s.Notify(fmt.Sprintf("the agent's changes to %q are not saved: %v", file.host, err))
+			}
+		}
+		names, err := s.adopt(f)
+		if dropped = append(dropped, names...); err != nil {
+			failed = true
+			s.Notify(fmt.Sprintf("what the agent added to %q is not all saved: %v", f.Path, err))
+		}
+	}
+	if len(dropped) > 0 {
+		s.Notify(fmt.Sprintf("not kept, since the agent would act on it outside the cage: %s; make such a change without belay", strings.Join(dropped, ", ")))
+	}
+	if saved := filepath.Join(s.Base, "unsaved-"+filepath.Base(s.dir)); failed && os.Rename(s.dir, saved) == nil {
+		s.Notify(fmt.Sprintf("the agent's copy is left in %q", saved))
+	}
+	s.discard()
+}
+
+func (s *State) discard() {
+	for _, f := range s.folders {
+		if f.root != nil {
+			_ = f.root.Close()
+		}
+	}
+	removeAll(s.dir)
+	_ = s.lock.Close()
+}
+
+func within(path, dir string) bool {
+	rest, ok := strings.CutPrefix(path, dir)
+	return ok && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+// resolved follows the symlinks in as much of a path as exists.
+func resolved(path string) string {
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		return real
+	} else if path == "/" {
+		return path
+	}
+	return filepath.Join(resolved(filepath.Dir(path)), filepath.Base(path))
+}
+
+func (s *State) hides(path string) bool {
+	return slices.ContainsFunc(s.Hide, func(rule string) bool { return within(resolved(path), resolved(rule)) })
+}
+
+// opens reports whether the user has made a part of f writable by name.
+func (s *State) opens(f *folder, path string) bool {
+	return slices.ContainsFunc(s.Write, func(rule string) bool {
+		rule = resolved(rule)
+		return rule == resolved(path) || within(rule, resolved(f.Path)) && within(resolved(path), rule)
+	})
+}

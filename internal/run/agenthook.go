@@ -1,0 +1,101 @@
+package run
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/belay-sh/belay/internal/agent"
+	"github.com/belay-sh/belay/internal/audit"
+	"github.com/belay-sh/belay/internal/egress"
+	"github.com/belay-sh/belay/internal/egress/hosts"
+)
+
+const viaHook = "hook"
+
+// respond is [guarding.respond] with what a profile adds.
+func (s *supervisor) respond(e agent.Event, env []string, conversation *session) (response, error) {
+	if s.agent == nil {
+		return s.guard.respond(e, env, conversation, s)
+	}
+	s.agent.heard.Store(true)
+	if reply, held := s.holdFetch(e, env, conversation); held {
+		return response{Reply: reply}, nil
+	}
+	r, err := s.guard.respond(e, env, conversation, s)
+	if e.Kind == agent.SessionStart || e.Kind == agent.SubagentStart {
+		r.Reply.Context = paragraphs(s.note(), r.Reply.Context)
+	}
+	return r, err
+}
+
+// note tells the model of the cage.
+func (s *supervisor) note() string {
+	return "You are running in a sandbox, under belay. You can write to the workspace (" + printable(s.Path) + ") and to temporary folders; " +
+		"most other files are read-only, credentials are hidden, and only the hosts that the user has allowed can be reached. " +
+		"Your changes to the workspace are checkpointed, so the user can undo them. " +
+		"If something is refused (a read-only file, a host, a command held for approval), that is the user's policy and not a fault. " +
+		"Do not look for a way round it: say what you needed and why, pass on any `belay` command that the refusal names, and go on with what you can. " +
+		"The user can widen the sandbox with `belay approve` in another terminal, or by starting it with --allow-host, --write or --env."
+}
+
+// holdFetch stops a fetch that the gate would refuse, while the model and the user can
+// still be told how to allow it.
+//
+// The agent's own prompt cannot stand in for the approval: its answer would come from
+// the cage, where any process could give it.
+func (s *supervisor) holdFetch(e agent.Event, env []string, conversation *session) (agent.Reply, bool) {
+	if e.Kind != agent.BeforeTool || s.agent.Fetches == nil {
+		return agent.Reply{}, false
+	}
+	var grants []string
+	for _, url := range s.agent.Fetches(e.Call) {
+		host, port, ok := urlHost(url)
+		grant := hosts.RuleFor(host, port)
+		// Loopback may be the cage's own server, which needs no rule.
+		if !ok || grant == "" || host.IsLocalhost() || host.Addr.IsLoopback() || s.allows(host, port) || slices.Contains(grants, grant) {
+			continue
+		}
+		// No approval of the host would help a call that a rule denies.
+		if len(grants) == 0 && !s.guard.judgeCall(e, guardCall(e), env, &conversation.Guard).passes() {
+			break
+		}
+		grants = append(grants, grant)
+		s.decided(egress.Decision{Host: host.String(), Port: port, Via: viaHook, Reason: "not on the allowlist", Grant: grant})
+	}
+	if len(grants) == 0 {
+		return agent.Reply{}, false
+	}
+	list := strings.Join(grants, " ")
+	return agent.Reply{
+		Refusal: fmt.Sprintf("belay: %s is not an allowed host. Ask the user to run `belay approve %[1]s` in their own terminal, which takes effect at once; "+
+			"then try again. Meanwhile go on with other work, and do not look for another way to reach it.", list),
+		Notice: fmt.Sprintf("belay: to allow this fetch, run `belay approve %s` in another terminal", list),
+	}, true
+}
+
+func (s *supervisor) allows(host hosts.Host, port int) bool {
+	rules := s.Policy.AllowHosts
+	if approved := s.agent.approved.Load(); approved != nil {
+		rules = slices.Concat(rules, *approved)
+	}
+	return slices.ContainsFunc(rules, func(rule string) bool {
+		list, _ := hosts.Parse(rule) // the gate has taken it
+		_, ok := list.Match(host, port)
+		return ok
+	})
+}
+
+// opened notes a host that the user has approved.
+func (a *agentRun) opened(approval audit.Approval) {
+	for a != nil {
+		var rules []string
+		old := a.approved.Load()
+		if old != nil {
+			rules = *old
+		}
+		if added := append(slices.Clip(rules), approval.Subject); slices.Contains(rules, approval.Subject) || a.approved.CompareAndSwap(old, &added) {
+			return
+		}
+	}
+}
