@@ -82,7 +82,7 @@ type Folder struct {
 	Path string
 	// Direct gives the cage the host's folder itself, writable, as SQLite needs for
 	// a database directly in it. Only ReadOnly, Private and Hidden entries then
-	// count, and only where there are mounts.
+	// count, and only where there are mounts; a Shared one opens a credential store.
 	Direct bool
 	// Of the entries that match a name, the first decides.
 	Entries []Entry

@@ -62,11 +62,12 @@ func (s *State) fill(f *folder) error {
 		return nil
 	case f.Direct:
 		s.view.Write = append(s.view.Write, f.Path)
+	case s.Mounts:
+		// The grant is what lends it to the command when root starts the run.
+		s.view.Write, s.view.Mounts = append(s.view.Write, f.standIn), append(s.view.Mounts, Mount{f.Path, f.standIn, true})
 	default:
-		s.view.Write = append(s.view.Write, filepath.Dir(f.standIn))
-		if s.Mounts {
-			s.view.Mounts = append(s.view.Mounts, Mount{f.Path, f.standIn, true})
-		}
+		// A credential store opens only to a grant that names it.
+		s.view.Write = append(s.view.Write, filepath.Dir(f.standIn), f.standIn)
 	}
 	for _, listed := range f.entries() {
 		for _, name := range names(f.Path, listed) {
@@ -107,7 +108,11 @@ func (s *State) place(f *folder, name string, e agent.Entry) error {
 	switch {
 	case e.Use == agent.Synced:
 		f.placed = append(f.placed, name)
-		return s.addSynced(f, name, e)
+		err := s.addSynced(f, name, e)
+		if _, missing := os.Lstat(inside); missing == nil && !s.Mounts {
+			s.view.Write = append(s.view.Write, inside)
+		}
+		return err
 	case e.Use == agent.Copied && present:
 		content, err := ReadFile(host)
 		if f.placed = append(f.placed, name); err != nil {
@@ -147,6 +152,9 @@ func (s *State) place(f *folder, name string, e agent.Entry) error {
 // placeDirect covers one name in the host's own folder.
 func (s *State) placeDirect(f *folder, name string, e agent.Entry) error {
 	host := filepath.Join(f.Path, name)
+	if _, err := os.Lstat(host); err == nil && e.Use == agent.Shared {
+		s.view.Write = append(s.view.Write, host)
+	}
 	if !s.Mounts || s.opens(f, host) || e.Use != agent.ReadOnly && e.Use != agent.Private && e.Use != agent.Hidden {
 		return nil
 	}

@@ -101,6 +101,7 @@ func (s *supervisor) prepareAgent(a *agentRun, cmd Command) (err error) {
 	a.args, a.env = a.arguments(in.Args, p.Unattended), slices.Concat(a.Env, in.Env)
 	p.AllowHosts = slices.Concat(p.AllowHosts, a.Hosts, s.baseHosts(a, in.URLs))
 	a.view, err = a.state.Fill(in.Files)
+	a.view.Read = append(a.view.Read, s.installation(a)...)
 	return err
 }
 
@@ -204,16 +205,8 @@ func FindRun(program string) {
 		socket = target // which is short enough for an address
 	}
 	if info, err := os.Lstat(socket); err == nil && info.Mode()&os.ModeSocket != 0 {
-		_ = os.Setenv(socketVariable, socket) // it holds no NUL
+		_, _ = os.Setenv(socketVariable, socket), os.Setenv(injectedVariable, "1") // they hold no NUL
 	}
-}
-
-// hostPath returns the host's path for one that the agent has named.
-func (s *supervisor) hostPath(path string) string {
-	if s.agent == nil {
-		return path
-	}
-	return s.agent.state.HostPath(path)
 }
 
 // reportAgent leaves the refusals that the agent does not mind to the audit log.

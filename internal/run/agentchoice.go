@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/belay-sh/belay/internal/agent"
+	"github.com/belay-sh/belay/internal/cage/plan"
 	"github.com/belay-sh/belay/internal/egress/hosts"
 	"github.com/belay-sh/belay/internal/policy"
 	"github.com/belay-sh/belay/internal/tree"
@@ -86,6 +88,39 @@ func addOwnProfile(p *policy.Policy, name string) error {
 	p.Read = slices.Concat(p.Read, slices.DeleteFunc(slices.Clone(own.Read), skipped))
 	p.Write = slices.Concat(p.Write, slices.DeleteFunc(slices.Clone(own.Write), skipped))
 	return nil
+}
+
+// installation returns what the cage must be given to start an agent that is installed
+// where it would not see it: in a temporary folder, or in a strict home.
+func (s *supervisor) installation(a *agentRun) (paths []string) {
+	candidates := []string{a.command.Program[0]}
+	if !strings.Contains(candidates[0], "/") {
+		candidates = filepath.SplitList(a.place.Getenv("PATH"))
+		for i := range candidates {
+			candidates[i] = filepath.Join(candidates[i], a.command.Program[0])
+		}
+	}
+	i := slices.IndexFunc(candidates, func(path string) bool {
+		info, err := os.Stat(path)
+		return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+	})
+	if !a.named || i < 0 || !filepath.IsAbs(candidates[i]) || s.isWritable(realPath(filepath.Dir(candidates[i]))) {
+		return nil
+	}
+	unseen := plan.SharedTemp()
+	if s.Policy.StrictHome {
+		unseen = append(unseen, s.Env.Home)
+	}
+	for _, path := range []string{candidates[i], realPath(candidates[i])} {
+		if before, _, ok := strings.Cut(path, "/node_modules/"); ok {
+			path = before + "/node_modules"
+		}
+		isIn := func(dir string) bool { return tree.Within(path, dir) }
+		if slices.ContainsFunc(unseen, isIn) && !slices.ContainsFunc(s.Policy.Hide, isIn) && !s.isWritable(realPath(path)) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 // urlHost returns the host and port of an http or https URL.

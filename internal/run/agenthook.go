@@ -11,18 +11,31 @@ import (
 	"github.com/belay-sh/belay/internal/egress/hosts"
 )
 
-const viaHook = "hook"
+const (
+	viaHook = "hook"
+	// injectedVariable is set by a hook that a profile put in place, for the supervisor.
+	injectedVariable = "BELAY_INJECTED"
+)
 
-// respond is [guarding.respond] with what a profile adds.
-func (s *supervisor) respond(e agent.Event, env []string, conversation *session) (response, error) {
-	if s.agent == nil {
-		return s.guard.respond(e, env, conversation, s)
+// answerAgent is [supervisor.respond] with what a profile adds.
+func (s *supervisor) answerAgent(name string, e agent.Event, env []string, conversation *session) (response, error) {
+	a := s.agent
+	if a == nil || a.Name != name {
+		return s.respond(name, e, env, conversation)
 	}
-	s.agent.heard.Store(true)
+	a.heard.Store(true)
+	// The user's own settings may name belay's hook too. An approval is good once, and
+	// a validator should run once, so that one gives way.
+	if slices.Contains(env, injectedVariable+"=1") {
+		conversation.injected.Store(true)
+	} else if conversation.injected.Load() {
+		return response{}, nil
+	}
+	e.Transcript = a.state.HostPath(e.Transcript)
 	if reply, held := s.holdFetch(e, env, conversation); held {
 		return response{Reply: reply}, nil
 	}
-	r, err := s.guard.respond(e, env, conversation, s)
+	r, err := s.respond(name, e, env, conversation)
 	if e.Kind == agent.SessionStart || e.Kind == agent.SubagentStart {
 		r.Reply.Context = paragraphs(s.note(), r.Reply.Context)
 	}

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/belay-sh/belay/internal/guard"
@@ -31,6 +32,8 @@ type session struct {
 
 	file  string
 	saved []byte
+	// injected is set once a profile's hook has reported on it in this run.
+	injected atomic.Bool
 }
 
 func (w *Workspace) sessionsDir() string { return filepath.Join(w.storeDir(), "sessions") }

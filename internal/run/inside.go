@@ -215,7 +215,7 @@ func (s *supervisor) hook(name string, env []string, event []byte) (*response, e
 	if err != nil {
 		s.notify(err.Error())
 	}
-	r, err := s.respond(d.Name, e, env, conversation)
+	r, err := s.answerAgent(d.Name, e, env, conversation)
 	if err != nil || len(r.Jobs) == 0 && r.Reply == (agent.Reply{}) {
 		return nil, err
 	}
