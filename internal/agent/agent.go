@@ -34,7 +34,7 @@ const (
 	AfterBatch                // the calls in Event.Ended are over, also those that never ran
 	SubagentStart             // Event.Subagent names it
 	TurnEnd
-	SessionEnd
+	SessionEnd // or a turn is cut short
 )
 
 // An Event is what an agent tells its hook. Nothing in it is verified.
@@ -87,6 +87,8 @@ type Call struct {
 	Inert bool
 	// Background is set if it goes on after its result.
 	Background bool
+	// Deaf is set if context reaches the model only with the call's result.
+	Deaf bool
 }
 
 // A Reply is the answer to an event. The zero value leaves the agent to do as
@@ -115,7 +117,7 @@ type Dialect struct {
 }
 
 // Dialects returns one for each supported agent.
-func Dialects() []Dialect { return []Dialect{claude()} }
+func Dialects() []Dialect { return []Dialect{claude(), codex(), gemini(), opencode()} }
 
 // Named returns the dialect of an agent.
 func Named(name string) (Dialect, error) {

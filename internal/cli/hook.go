@@ -34,7 +34,7 @@ func (a *app) hookCommand() *cobra.Command {
 		Long: `Be an agent's hook: read its event on stdin, and reply in its dialect.
 
 It prints nothing to allow, and exits 2 on every failure. It works outside a run
-too, without the cage. The agents: claude.`,
+too, without the cage. The agents: claude, codex, gemini, opencode.`,
 		Example: "  belay hook claude <event.json",
 		RunE: func(_ *cobra.Command, args []string) error {
 			if a.dir != "" || a.json {

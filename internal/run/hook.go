@@ -57,7 +57,9 @@ func (g *guarding) respond(e agent.Event, env []string, s *session, steps steppe
 		}
 	case agent.BeforeTool:
 		r.Reply, err = g.beforeTool(e, env, s, steps)
+		s.Warnings.put(e, &r.Reply, g.audit.Redact)
 	case agent.AfterTool:
+		r.Reply.Context = s.Warnings.take(e)
 		if len(g.config.Hooks) > 0 {
 			r.Jobs = c.Hooks(guardCall(e), e.Text, !e.Failed)
 		}

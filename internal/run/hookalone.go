@@ -63,7 +63,11 @@ func hookAlone(d agent.Dialect, e agent.Event, scriptsStart func()) (agent.Reply
 	if e.Kind == agent.Other {
 		return agent.Reply{}, nil
 	}
-	h, err := newLoneHook(cmp.Or(os.Getenv(d.ProjectVariable), e.Dir))
+	project, err := projectOf(d, e)
+	if err != nil {
+		return agent.Reply{}, err
+	}
+	h, err := newLoneHook(project)
 	if err != nil {
 		return agent.Reply{}, err
 	}

@@ -28,7 +28,8 @@ const (
 type session struct {
 	Guard guard.Conversation `json:"guard"`
 	// Said holds the hash of each notice that the user has had.
-	Said []string `json:"said,omitempty"`
+	Said     []string `json:"said,omitempty"`
+	Warnings warnings `json:"warnings,omitzero"`
 
 	file  string
 	saved []byte
