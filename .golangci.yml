@@ -109,6 +109,7 @@ linters:
             - "**/internal/secret/**"
             - "**/internal/store/**"
             - "**/internal/textdiff/**"
+            - "**/internal/transcript/**"
             - "**/internal/wire/**"
             - "!$test"
           list-mode: lax

@@ -11,8 +11,7 @@ import (
 // asAgent has the run's shell pass for the agent, so that the run can be at rest.
 func asAgent(t *testing.T, flags ...string) *hooked {
 	h := newHooked(t, true)
-	h.write("../bin/claude", "#!/bin/sh\nexec sh\n")
-	h.runArgs = append(flags, "--read", "../bin", h.home+"/bin/claude")
+	h.runArgs = append(flags, "--agent", "claude", "sh")
 	return h
 }
 

@@ -204,14 +204,19 @@ type jsonConversation struct {
 	Subagent   string `json:"subagent,omitempty"`
 }
 
+func toJSONConversation(p *history.Place) *jsonConversation {
+	if p == nil {
+		return nil
+	}
+	return &jsonConversation{p.Agent, p.Session, p.Transcript, p.Call, p.Subagent}
+}
+
 func toJSONStep(s *history.Step, undone bool) jsonStep {
 	row := jsonStep{
 		ID: s.ID, Run: s.Run.String(), Time: s.Time, Author: s.Author, Kind: s.Kind, Label: s.Label, Name: s.Name,
 		jsonCounts: jsonCounts(s.Counts), Turn: s.Turn, Within: len(s.Within), Reverts: s.Reverts, Undone: undone, Partial: s.Is(history.Partial),
 		Overlaps: s.Is(history.Overlaps | history.Parallel), Interrupted: s.Is(history.Interrupted), Busy: s.Is(history.Busy), Prompt: s.Prompt,
-	}
-	if p := s.Place; p != nil {
-		row.Conversation = &jsonConversation{p.Agent, p.Session, p.Transcript, p.Call, p.Subagent}
+		Conversation: toJSONConversation(s.Place),
 	}
 	if s.Status >= 0 {
 		row.Status = &s.Status

@@ -104,6 +104,8 @@ func deed(req run.Request, r *history.Result) string {
 		text = "took back step " + strconv.Itoa(r.Step.Reverts[0])
 	case run.Restore:
 		text = "restored checkpoint " + req.Point.String()
+	case run.Rewind:
+		text = "rewound to before step " + strings.TrimPrefix(r.Step.Label, "rewind ")
 	case run.Release:
 		text = "approved" + strings.TrimPrefix(r.Step.Label, "approve")
 	default:

@@ -51,7 +51,7 @@ func (a *app) run(args []string, flags policy.Flags) error {
 		words[i] = shellWord(arg)
 	}
 	outcome, err := w.Run(run.Command{
-		Args: args, Label: strings.Join(words, " "), Dir: w.Env.Dir,
+		Args: args, Label: strings.Join(words, " "), Dir: w.Env.Dir, Flags: a.flagWords(w, flags),
 		Saving: func() func() { return a.working("saving") },
 	})
 	// A reader of stderr that has gone must not change the exit status.

@@ -72,7 +72,7 @@ func (a *app) redoCommand() *cobra.Command {
 	req := run.Request{Op: run.Redo}
 	cmd := &cobra.Command{
 		Use:     "redo",
-		Short:   "Take back the last undo or restore",
+		Short:   "Take back the last undo, rewind or restore",
 		Example: "  belay redo",
 		Args:    atMost(0),
 		RunE:    func(*cobra.Command, []string) error { return a.change(req, nil) },

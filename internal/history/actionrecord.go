@@ -37,3 +37,12 @@ func readPlace(r *wire.Reader, t texts) *Place {
 	}
 	return &Place{Agent: t.read(r), Session: t.read(r), Transcript: t.read(r), Call: r.Text(), Subagent: t.read(r), Length: r.Int()}
 }
+
+func (how *Invocation) record(id RunID) []byte {
+	b := wire.AppendString(appendInts([]byte{tagInvocation}, int(id)), how.Dir)
+	return appendTexts(appendTexts(b, how.Flags), how.Command)
+}
+
+func readInvocation(r *wire.Reader) Invocation {
+	return Invocation{Dir: r.Text(), Flags: readTexts(r), Command: readTexts(r)}
+}

@@ -64,6 +64,7 @@ type aim struct {
 	// fresh is set if rebuildable folders have to be looked at first.
 	fresh  bool
 	doubts Flags
+	fork   *Fork // of a rewind
 }
 
 func (h *History) pause() (resume func(), err error) {
@@ -93,6 +94,9 @@ func (h *History) change(opts Options, choose func(d *draft) (aim, error)) (resu
 			i, result, err = h.prepare(opts, choose)
 			return err
 		}); err != nil || i == nil {
+			return err
+		}
+		if _, err := h.publish(i, false); err != nil {
 			return err
 		}
 		if err := h.carryOut(i, &result); err != nil {
@@ -156,6 +160,9 @@ func (h *History) prepare(opts Options, choose func(*draft) (aim, error)) (*inte
 		return nil, Result{}, err
 	}
 	i.step = d.last()
+	if err := a.fork.write(i, result); err != nil {
+		return nil, Result{}, err
+	}
 	return i, result, h.append(append(pending, i.record())...)
 }
 

@@ -34,6 +34,9 @@ type Config struct {
 	Holding func(HeldFile)
 	// Pause stops the processes of the live runs while files are written.
 	Pause func(live []RunID) (resume func(), err error)
+	// Publish shows the transcript that a rewind has written. It may be called again
+	// after a crash.
+	Publish func(folder, transcript string) error
 	// Notify is told what a user who is watching should know. It may be nil.
 	Notify func(message string)
 	// Waiting is called if another process keeps the lock for long. It may be nil.

@@ -93,6 +93,14 @@ func (l *Log) addRecord(record []byte, seen texts) bool {
 		if run != nil {
 			run.action = a
 		}
+	case tagInvocation:
+		run, how := l.Run(RunID(readInt(r))), readInvocation(r)
+		if r.Err() != nil {
+			return false
+		}
+		if run != nil {
+			run.Invocation = how
+		}
 	case tagTrust:
 		id, t := readTrust(r)
 		if r.Err() != nil {

@@ -11,14 +11,15 @@ import (
 // A journal record is a tag and fields. Readers ignore bytes after the fields
 // that they know, so that fields can be added at the end.
 const (
-	tagStep      = 1
-	tagRun       = 2
-	tagIntent    = 3
-	tagRetention = 4
-	tagWithin    = 5 // a checkpoint of the step whose record comes next
-	tagAction    = 6 // what an agent with no run is doing
-	tagTrust     = 7 // what a run's supervisor vouches for
-	tagRunAction = 8 // what a live run is doing
+	tagStep       = 1
+	tagRun        = 2
+	tagIntent     = 3
+	tagRetention  = 4
+	tagWithin     = 5 // a checkpoint of the step whose record comes next
+	tagAction     = 6 // what an agent with no run is doing
+	tagTrust      = 7 // what a run's supervisor vouches for
+	tagRunAction  = 8 // what a live run is doing
+	tagInvocation = 9 // how a run was started
 )
 
 // An intent is written before files are. The step with its number ends it.
@@ -26,6 +27,8 @@ type intent struct {
 	step          Step // After is the tree to be reached
 	temp          string
 	recordedTimes bool
+	// forkFolder is set for a rewind, whose fork lies beneath it.
+	forkFolder string
 }
 
 // retention is what a rewritten journal has to remember of what it dropped.
@@ -204,11 +207,16 @@ func readRun(r *wire.Reader) Run {
 }
 
 func (i *intent) record() []byte {
-	return appendStep(appendInts(wire.AppendString([]byte{tagIntent}, i.temp), bit(i.recordedTimes, 1)), &i.step)
+	b := appendStep(appendInts(wire.AppendString([]byte{tagIntent}, i.temp), bit(i.recordedTimes, 1)), &i.step)
+	return wire.AppendString(b, i.forkFolder)
 }
 
 func readIntent(r *wire.Reader) intent {
-	return intent{temp: r.Text(), recordedTimes: r.UintMax(1) == 1, step: readStep(r, texts{})}
+	i := intent{temp: r.Text(), recordedTimes: r.UintMax(1) == 1, step: readStep(r, texts{})}
+	if r.More() {
+		i.forkFolder = r.Text()
+	}
+	return i
 }
 
 func (k *retention) record() []byte {

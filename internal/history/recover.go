@@ -52,6 +52,9 @@ func (h *History) resume(i intent) error {
 		return err
 	}
 	defer resume()
+	if abandoned, err := h.publish(&i, true); abandoned {
+		return err
+	}
 	outcome := h.apply(&i, true)
 	if i.step.Flags |= Interrupted; i.step.Kind == KindHold {
 		return h.evenIfFull(func() error { return h.finishHold(&i, outcome) })

@@ -344,6 +344,9 @@ func (h *History) drop(log *Log, dropped []*unit, m *marker, thorough bool) erro
 				if records = append(records, run.record()); slices.Contains(log.open, run.ID) {
 					records = append(records, run.trust.record(run.ID), run.action.record(run.ID))
 				}
+				if run.Invocation.Dir != "" {
+					records = append(records, run.Invocation.record(run.ID))
+				}
 			}
 		}
 	}

@@ -43,6 +43,7 @@ const (
 	KindUndo       Kind = "undo"
 	KindRedo       Kind = "redo"
 	KindRestore    Kind = "restore"
+	KindRewind     Kind = "rewind"  // an undo that also forks a conversation
 	KindHold       Kind = "hold"    // puts protected files back
 	KindRelease    Kind = "release" // puts a held file in place
 )
@@ -145,7 +146,7 @@ type Step struct {
 	Held []HeldFile
 	// Prompt is the start of what the user said to begin the turn.
 	Prompt string
-	// Place is where a tool call stands in its conversation, or nil.
+	// Place is where a tool call stands in its conversation, or a rewind's fork, or nil.
 	Place *Place
 }
 
@@ -159,6 +160,8 @@ type Run struct {
 	Label string
 	// Tree is the workspace as the run found it.
 	Tree Checkpoint
+	// Invocation is zero unless a tool call was reported in it.
+	Invocation Invocation
 	// limits are those that were fixed when it started.
 	limits tree.Limits
 	// firstStep places the run among the steps: none before it has this number.

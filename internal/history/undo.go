@@ -40,12 +40,12 @@ func (h *History) Undo(sel Selection, opts Options) (Result, error) {
 	})
 }
 
-// Redo takes back the last undo or restore that still stands.
+// Redo takes back the last undo, rewind or restore that still stands.
 func (h *History) Redo(opts Options) (Result, error) {
 	return h.change(opts, func(d *draft) (aim, error) {
 		undone := h.log.Undone()
 		s := lastStep(h.log.Steps, func(s *Step) bool {
-			return (s.Kind == KindUndo || s.Kind == KindRestore) && !undone[s.ID]
+			return (s.Kind == KindUndo || s.Kind == KindRestore || s.Kind == KindRewind && s.Place != nil) && !undone[s.ID]
 		})
 		if s == nil {
 			return aim{}, errors.New("there is no undo or restore to take back")
@@ -103,7 +103,7 @@ func (h *History) pick(sel Selection, all []Step, d *draft, paths tree.Paths) (s
 	case sel.Last:
 		// Edits that belay merely came across are not what the user means.
 		s := lastStep(all, func(s *Step) bool {
-			return s.Kind != KindUndo && s.Kind != KindRedo && s.Kind != KindHold && !s.Is(Implicit) && standing(s)
+			return s.Kind != KindUndo && s.Kind != KindRedo && s.Kind != KindRewind && s.Kind != KindHold && !s.Is(Implicit) && standing(s)
 		})
 		if s == nil {
 			return nil, "", errors.New("no step is left to take back; `belay undo N` takes back your own edits, and `belay log` gives N")

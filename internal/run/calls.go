@@ -6,6 +6,7 @@ import (
 
 	"github.com/belay-sh/belay/internal/agent"
 	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/transcript"
 )
 
 // A call is a tool call, or a script of the project's, that has begun.
@@ -30,12 +31,14 @@ func (t *steps) busy() bool {
 // Bounds on what a step keeps of a claim.
 const maxClaimedID, maxClaimedPath, maxClaimedPrompt = 256, 4096, 64 << 10
 
-// placeOf returns where an event's call stands in its conversation, or nil.
-func (w *Workspace) placeOf(name string, e agent.Event) *history.Place {
+// placeOf returns where an event's call stands in its conversation, or nil. The agent
+// keeps its transcripts in folder.
+func placeOf(name, folder string, e agent.Event) *history.Place {
 	p := &history.Place{Agent: name, Session: e.Session, Transcript: e.Transcript, Call: callID(e), Subagent: e.Subagent}
 	if e.Kind != agent.BeforeTool || max(len(p.Session), len(p.Call), len(p.Subagent)) > maxClaimedID || len(p.Transcript) > maxClaimedPath {
 		return nil
 	}
+	p.Length = transcript.Length(folder, p.Transcript)
 	return p
 }
 
@@ -67,8 +70,13 @@ func (h hearing) beginTurn() {
 }
 
 func (h hearing) beginCall(id, label string) error {
+	e, started := h.event, agent.Place{Dir: h.Path}
+	if h.agent != nil {
+		started = h.agent.place
+	}
+	place := placeOf(h.name, h.transcripts(h.name, started.Dir, started.Env), e)
 	// An agent that has belay's hook from two places reports each call twice.
-	return h.begin(call{id: id, label: label, place: h.placeOf(h.name, h.event)}, h.event.Call.ID != "")
+	return h.begin(call{id: id, label: label, place: place}, e.Call.ID != "")
 }
 
 // beginTurn says that a prompt has come.
@@ -88,6 +96,12 @@ func (s *supervisor) begin(c call, unique bool) error {
 	}
 	if t.rest.on {
 		t.calls = nil // they are overdue, and nothing of them is alive
+	}
+	if t.command != nil && c.place != nil {
+		if err := s.history.Invoked(s.invocation(*t.command, c.place.Agent)); err != nil {
+			return err
+		}
+		t.command = nil
 	}
 	c.label = s.audit.Redact(c.label)
 	if err := s.act(history.Action{Label: c.label, Place: c.place, Parallel: t.busy() || s.hasJob()}); err != nil {
@@ -123,7 +137,7 @@ func (s *supervisor) endCall(id string) error {
 	}
 	if t.rest.on {
 		return nil
-	} else if next.Label == "" && t.rest.allowed {
+	} else if next.Label == "" && t.rest.heard {
 		next = history.Action{Label: history.BetweenCalls, Slight: true}
 	}
 	return s.history.Continue(next)

@@ -71,7 +71,7 @@ func hookAlone(d agent.Dialect, e agent.Event, scriptsStart func()) (agent.Reply
 	if err != nil {
 		return agent.Reply{}, err
 	}
-	h.session, h.prompt, h.place = shortHash(e.Session), e.Text, func() *history.Place { return h.placeOf(d.Name, e) }
+	h.session, h.prompt, h.place = shortHash(e.Session), e.Text, func() *history.Place { return placeOf(d.Name, h.transcripts(d.Name, h.Path, nil), e) }
 	var r response
 	err = h.locked(func() error {
 		s, err := loadSession(sessionFile(filepath.Join(h.dir, "sessions"), e.Session))

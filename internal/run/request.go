@@ -20,6 +20,7 @@ const (
 	Restore
 	Untrash
 	Release // of the held file at the path Name
+	Rewind  // which only Workspace.Rewind carries out
 )
 
 // A Request is an Op with the arguments that it takes.
@@ -42,19 +43,25 @@ type Reply struct {
 // since it knows what has changed without a scan.
 func (w *Workspace) Do(req Request) (Reply, error) {
 	reply, err := w.do(req)
-	if r := reply.Result; r != nil && r.Step.ID != 0 && !req.Options.DryRun && !r.Blocked {
+	w.auditChange(req, reply.Result)
+	return reply, err
+}
+
+func (w *Workspace) auditChange(req Request, r *history.Result) {
+	if r != nil && r.Step.ID != 0 && !req.Options.DryRun && !r.Blocked {
 		record := audit.Record{
 			Run: r.Step.Run.String(), Kind: audit.Undo, Verdict: audit.Allow,
 			Subject: r.Step.Label, Reason: fmt.Sprintf("step %d", r.Step.ID),
 		}
 		if req.Op == Release {
 			record.Kind = audit.Approve
+		} else if p := r.Step.Place; p != nil {
+			record.Reason += ", and the conversation " + p.Session
 		}
 		if _, err := w.Audit().Append(record); err != nil && w.Notify != nil {
 			w.Notify(err.Error())
 		}
 	}
-	return reply, err
 }
 
 func (w *Workspace) do(req Request) (Reply, error) {

@@ -18,9 +18,8 @@ import (
 // the claimant too. What is left is the agent itself and the servers that it started
 // with. Their word is taken until they start a shell or something destructive.
 type rest struct {
-	// allowed is set if the run's command is an agent, and heard once its hooks have spoken.
-	allowed, heard bool
-	on             bool
+	// heard is set once the hooks of an agent that may rest have spoken.
+	heard, on bool
 	// residents are the processes from before the first call. closed is set after that.
 	residents []cage.ProcessID
 	closed    bool
@@ -34,9 +33,11 @@ type rest struct {
 // The first look is about when the hook that reported has exited.
 const firstRestPause, lastRestPause = 4 * time.Millisecond, 200 * time.Millisecond
 
-func isAgent(cmd Command) bool {
-	_, err := agent.Named(path.Base(cmd.Args[0]))
-	return err == nil
+// mayRest reports whether the user has started an agent with belay's hooks. Any other
+// command could send events too, and would be its own witness.
+func (s *supervisor) mayRest() bool {
+	a := s.agent
+	return a != nil && a.Inject != nil && (a.named && !a.IsChore(a.command.Args) || slices.Contains(s.Policy.ByFlag, "agent"))
 }
 
 // isHookCommand reports shell text that runs belay's hook, and at most says so if that fails.
@@ -58,7 +59,7 @@ func (s *supervisor) hear(e agent.Event) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r := &t.rest
-	if !r.allowed {
+	if !s.mayRest() {
 		return nil
 	}
 	if first := !r.heard; first || e.Kind == agent.Prompt && !r.closed {
@@ -85,7 +86,7 @@ func (s *supervisor) hear(e agent.Event) error {
 // closeResidents is for when a call begins. The caller holds the lock of s.steps, as
 // for the functions below.
 func (s *supervisor) closeResidents() {
-	if r := &s.steps.rest; r.allowed && !r.closed {
+	if r := &s.steps.rest; r.heard && !r.closed {
 		r.residents, _ = s.cage.Census()
 		r.closed = true
 	}

@@ -35,6 +35,8 @@ type Command struct {
 	Args  []string
 	Label string
 	Dir   string
+	// Flags holds belay's own, as --NAME=VALUE, for the command that a rewind prints.
+	Flags []string
 	// Saving is called when a checkpoint before or after the command begins,
 	// and its result when that is done.
 	Saving func() (done func())

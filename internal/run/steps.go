@@ -30,6 +30,8 @@ type steps struct {
 	wrapped bool
 
 	rest rest
+	// command is the run's, until the first tool call has it recorded.
+	command *Command
 
 	major, minor allowance
 	// epoch counts the actions, and harmless each program's launches in this one
@@ -73,7 +75,7 @@ func newSteps(cmd Command) *steps {
 	return &steps{
 		label:    cmd.Label,
 		harmless: map[string]int{},
-		rest:     rest{allowed: isAgent(cmd)},
+		command:  &cmd,
 		wrapped:  slices.Contains(strings.Fields("npx npm pnpm pnpx yarn bunx"), path.Base(cmd.Args[0])),
 		major:    allowance{burst: majorBurst, rate: majorRate},
 		minor:    allowance{burst: minorBurst, rate: minorRate},

@@ -12,6 +12,7 @@ import (
 	"github.com/belay-sh/belay/internal/policy"
 	"github.com/belay-sh/belay/internal/secret"
 	"github.com/belay-sh/belay/internal/store"
+	"github.com/belay-sh/belay/internal/transcript"
 	"github.com/belay-sh/belay/internal/tree"
 )
 
@@ -50,6 +51,7 @@ func (w *Workspace) config() (history.Config, error) {
 		Protect:   true, Unprotected: w.grantedByName(shared), AlsoProtected: p.Protect,
 		// A run that was killed has its files held by whoever comes next.
 		Holding: func(f history.HeldFile) { _, _ = w.Audit().Append(HeldRecord(f)) },
+		Publish: transcript.Publish,
 		Notify:  w.Notify, Waiting: w.Waiting, Progress: w.Progress,
 	}
 	var err error

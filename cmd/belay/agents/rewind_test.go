@@ -1,0 +1,100 @@
+//go:build linux
+
+package agents
+
+import (
+	"encoding/json"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/belay-sh/belay/internal/agenttest"
+)
+
+type loggedStep struct {
+	ID                    int
+	Author, Label, Prompt string
+	Conversation          struct{ Transcript string }
+}
+
+func loggedSteps(p *agenttest.Project) (steps []loggedStep) {
+	for line := range strings.Lines(p.Run("belay", "log", "--all", "--json").Stdout) {
+		var s loggedStep
+		p.Must(json.Unmarshal([]byte(line), &s))
+		steps = append(steps, s)
+	}
+	return steps
+}
+
+// testRewind has an agent write the files kept, first and second, the last two from one
+// reply, which is given. The user saves a file before that reply. It then rewinds to the
+// call that wrote the second, and resumes.
+func testRewind(t *testing.T, agent, tier string, prepare func(*agenttest.Project), reply ...agenttest.Answer) {
+	p := agenttest.NewProject(t, agent)
+	if prepare != nil {
+		prepare(p)
+	}
+	reply[0].Text = "a dropped remark"
+	reply[0].Before = func(agenttest.Request) {
+		// The agent has waited for its hook, and this has the supervisor see that it is gone.
+		p.Try("belay", "log")
+		if err := os.WriteFile(p.Dir+"/mine", []byte("mine"), 0o644); err != nil {
+			t.Error(err)
+		}
+	}
+	p.Model.Script(slices.Concat([]agenttest.Answer{agenttest.Shell("echo result-$((6*7)) | tee kept")}, reply, []agenttest.Answer{agenttest.Say("a dropped farewell")})...)
+	p.Run(p.Caged("the first prompt", "--cage", tier)...)
+	steps := loggedSteps(p)
+	i := slices.IndexFunc(steps, func(s loggedStep) bool { return s.Label == "echo dropped >second" })
+	if i < 0 || steps[i].Prompt != "the first prompt" || p.Read("first")+p.Read("second") != "dropped\ndropped\n" {
+		t.Fatalf("the calls are not steps under their prompt: %+v\n%q", steps, p.Model.Last().Texts("result"))
+	}
+	original, err := os.ReadFile(steps[i].Conversation.Transcript)
+	p.Must(err)
+
+	var done struct{ Resume []string }
+	p.Must(json.Unmarshal([]byte(p.Run("belay", "rewind", strconv.Itoa(steps[i].ID), "--json", "--note", "A word of advice.").Stdout), &done))
+	if got := []string{p.Read("kept"), p.Read("first"), p.Read("second"), p.Read("mine")}; !slices.Equal(got, []string{"result-42\n", "", "", "mine"}) {
+		t.Errorf("the files hold %q after %+v", got, steps)
+	}
+	start := []string{"belay", "run", "--cage=" + tier, "--unattended", agent}
+	if len(done.Resume) != len(start)+2 || !slices.Equal(done.Resume[:len(start)], start) {
+		t.Fatalf("the command to resume is %q", done.Resume)
+	}
+	// The command is for a terminal, and this is its form for one headless turn.
+	headless := slices.Concat(done.Resume, p.Agent.Prompt[1:])
+	if agent == "codex" {
+		headless = slices.Insert(done.Resume, len(start), "exec")
+	}
+	p.Model.Script()
+	p.Run(append(headless, "the second prompt")...)
+
+	request := p.Model.Last()
+	text, at := strings.Join(request.Texts(""), "\n"), 0
+	for _, want := range []string{"the first prompt", "tee kept", "result-42", "A word of advice.", "the second prompt"} {
+		n := strings.Index(text[at:], want)
+		if n < 0 {
+			t.Fatalf("the model did not get %q in its place:\n%s", want, text[at:])
+		}
+		at += n
+	}
+	if calls := request.Texts("call"); len(calls) != 1 || len(request.Unpaired()) > 0 || request.Has("a dropped") || request.Has("echo dropped") {
+		t.Errorf("the model got the calls %q, of which %q are unpaired, and said %q", calls, request.Unpaired(), request.Texts("assistant"))
+	}
+	if now, _ := os.ReadFile(steps[i].Conversation.Transcript); string(now) != string(original) {
+		t.Error("the original transcript has changed")
+	}
+}
+
+func parallelWrites() agenttest.Answer {
+	return agenttest.Shell("echo dropped >first", "echo dropped >second")
+}
+
+func TestRewindClaude(t *testing.T) { testRewind(t, "claude", "full", nil, parallelWrites()) }
+
+func TestRewindClaudeSubagent(t *testing.T) {
+	start := agenttest.Tool("Agent", map[string]any{"description": "a task", "prompt": "a dropped task", "subagent_type": "general-purpose", "run_in_background": false})
+	testRewind(t, "claude", "landlock", nil, start, agenttest.Shell("echo dropped >first"), agenttest.Shell("echo dropped >second"), agenttest.Say("a dropped report"))
+}
