@@ -72,8 +72,12 @@ type project struct {
 	recordPath string
 }
 
+func recordPath(env Env, workspace string) string {
+	return filepath.Join(env.StateDir, "trust", fmt.Sprintf("%x", sha256.Sum256([]byte(workspace))))
+}
+
 func (b *builder) readProject() (p project, err error) {
-	p.recordPath = filepath.Join(b.env.StateDir, "trust", fmt.Sprintf("%x", sha256.Sum256([]byte(b.workspace))))
+	p.recordPath = recordPath(b.env, b.workspace)
 	if p.policy, err = readProjectFile(b.workspace); err == nil {
 		p.rails, err = readRailsFile(b.workspace)
 	}
