@@ -105,6 +105,7 @@ func (a *app) root() *cobra.Command {
 		a.undoCommand(), a.redoCommand(), a.restoreCommand(), a.rewindCommand(), a.trashCommand(),
 		a.checkCommand(), a.hookCommand(), a.auditCommand(), a.approveCommand(), a.trustCommand(), a.gcCommand(), a.fsckCommand(),
 	)
+	root.AddCommand(a.initCommand(), a.doctorCommand())
 	return root
 }
 

@@ -34,6 +34,7 @@ func (a *app) summarise(w *run.Workspace, outcome run.Outcome) {
 		})
 		return
 	}
+	a.suggestInit(w, outcome)
 	a.sayReport(outcome.Report)
 	if slices.ContainsFunc(outcome.Omitted, func(o tree.Omission) bool { return o.Why == tree.NoSpace }) {
 		a.sayLargest(tree.Largest(w.Path, 5))

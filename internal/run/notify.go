@@ -135,10 +135,7 @@ func (n *notifier) tell(what notice) {
 // deliver runs the notify command, which must owe nothing to what an agent wrote.
 func (w *Workspace) deliver(n notice, limit time.Duration) error {
 	args := w.Policy.Notify
-	search := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool { return !filepath.IsAbs(dir) || w.exposed(dir) })
-	if len(search) == 0 {
-		search = []string{"/usr/bin", "/bin"} // an empty PATH means the current folder
-	}
+	search := w.safePath()
 	program, err := w.findNotifier(args[0], search)
 	if err == nil {
 		ctx, cancel := context.WithTimeoutCause(context.Background(), limit, fmt.Errorf("it was stopped after %v", limit))
@@ -156,6 +153,15 @@ func (w *Workspace) deliver(n notice, limit time.Duration) error {
 		return fmt.Errorf("the notify command %s failed: %w", quoteWord(args[0]), err)
 	}
 	return nil
+}
+
+// safePath returns the folders on PATH that no agent can write.
+func (w *Workspace) safePath() []string {
+	search := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool { return !filepath.IsAbs(dir) || w.exposed(dir) })
+	if len(search) == 0 {
+		search = []string{"/usr/bin", "/bin"} // an empty PATH means the current folder
+	}
+	return search
 }
 
 // exposed reports whether the way to a file leads through what an agent can write.

@@ -35,7 +35,9 @@ const (
 const CodexRulesLimit = 32 << 10
 
 // SharedRules lists the rules files that a project has for all who work on it.
-func (p *Project) SharedRules() []string { return p.existing(agentsFile, claudeFile, claudeInner, geminiFile) }
+func (p *Project) SharedRules() []string {
+	return p.existing(agentsFile, claudeFile, claudeInner, geminiFile)
+}
 
 // Agents lists those that are installed, or that the project has files for.
 func (p *Project) Agents() []string {
@@ -59,14 +61,6 @@ func (p *Project) Text(name string) (text string, wide bool) {
 	data, _ := gitfile.ReadFile(filepath.Join(p.Root, name), 16*maxFile)
 	mark, text := decode(data)
 	return text, byteOrder(mark) != nil
-}
-
-// settings returns nothing for a file that is missing or broken.
-func (p *Project) settings(path string, format edit.Format) edit.Table {
-	data, _ := gitfile.ReadFile(path, maxFile)
-	_, text := decode(data)
-	table, _ := edit.Parse(format, text)
-	return table
 }
 
 // claudeAbove reports a CLAUDE.md above the project, which keeps Claude Code from AGENTS.md.

@@ -25,7 +25,9 @@ func findGit(text string, item *Item) (value string, found *gitfile.Setting, err
 	return value, nil, err
 }
 
-func isSection(line, name string) bool { return strings.EqualFold(strings.TrimSpace(line), "["+name+"]") }
+func isSection(line, name string) bool {
+	return strings.EqualFold(strings.TrimSpace(line), "["+name+"]")
+}
 
 func addGit(text string, item *Item) (string, error) {
 	value, found, err := findGit(text, item)

@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-sh/belay/internal/doctor"
+	"github.com/belay-sh/belay/internal/policy"
+	"github.com/belay-sh/belay/internal/run"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	var remote, attempt bool
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check this machine and the project, by trying",
+		Long: `Check this machine and the project, and give the fix for each finding.
+
+Each tier is tried by a caged probe against decoys. Nothing is changed, and the
+network is used only with --remote. The exit status is 1 if a check fails and 2
+if the policy is broken; warnings leave it 0.`,
+		Example: `  belay doctor
+  belay doctor --remote --json`,
+		Args: atMost(0),
+		RunE: func(*cobra.Command, []string) error {
+			if attempt {
+				return run.Attempt(os.Stdin, a.out)
+			}
+			return a.doctor(remote)
+		},
+	}
+	cmd.Flags().BoolVar(&remote, "remote", false, "also ask gh how the remote's default branch is protected")
+	cmd.Flags().BoolVar(&attempt, run.ProbeFlag, false, "")
+	cmd.Flags().Lookup(run.ProbeFlag).Hidden = true
+	return cmd
+}
+
+func (a *app) doctor(remote bool) error {
+	exam := doctor.Exam{Remote: remote}
+	w, err := a.locate()
+	if err != nil {
+		env, envErr := policy.FromEnvironment()
+		if run.Inside() || a.dir != "" || envErr != nil {
+			return err
+		}
+		// The machine can be checked from anywhere.
+		exam.NoProject, w = err, &run.Workspace{Path: "/nonexistent", Env: env}
+	} else if _, err := os.Stat(w.Path); err != nil {
+		return &run.MissingError{Path: w.Path}
+	}
+	if w.Policy, exam.BadPolicy = policy.Load(w.Env, w.Path, policy.Flags{}); exam.BadPolicy != nil {
+		if w.Policy, err = policy.LoadUser(w.Env, w.Path); err != nil {
+			return err
+		}
+	}
+	exam.Host, exam.Project, exam.Policy = w, project(w), w.Policy
+
+	counts, redact := map[doctor.Status]int{}, w.Redactor().Redact
+	exam.Report = func(f doctor.Finding) {
+		counts[f.Status]++
+		if f.Detail, f.Fix = redact(f.Detail), redact(f.Fix); a.json {
+			_ = writeJSON(a.out, f) // its errors show when it is flushed
+		} else {
+			a.printFinding(f)
+		}
+		_ = a.out.Flush()
+	}
+	exam.Run()
+	if !a.json {
+		a.printf("\n%s, %s\n", plural(counts[doctor.Fail], "failure"), plural(counts[doctor.Warn], "warning"))
+	}
+	switch {
+	case exam.BadPolicy != nil:
+		return exitStatus(statusMisuse)
+	case counts[doctor.Fail] > 0:
+		return exitStatus(statusFailed)
+	}
+	return nil
+}
+
+func (a *app) printFinding(f doctor.Finding) {
+	a.printf("%-4s  %-11s  %s\n", f.Status, f.Check, harmless(f.Detail))
+	label := "fix: "
+	for line := range strings.Lines(f.Fix) {
+		a.printf("%s\n", strings.TrimRight(strings.Repeat(" ", 19)+label+harmless(strings.TrimSuffix(line, "\n")), " "))
+		label = "     "
+	}
+}
