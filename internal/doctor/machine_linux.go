@@ -13,6 +13,7 @@ import (
 	"github.com/belay-sh/belay/internal/cage/account"
 	"github.com/belay-sh/belay/internal/limit"
 	"github.com/belay-sh/belay/internal/policy"
+	"github.com/belay-sh/belay/internal/snapshot"
 	"github.com/belay-sh/belay/internal/store"
 )
 
@@ -140,4 +141,13 @@ func (e *Exam) store() {
 	e.say(status, fix, "history takes %s of the %s allowed, on a disk with %s free", size(used), size(most), size(free))
 }
 
-func (e *Exam) snapshots() {}
+func (e *Exam) snapshots() {
+	volume, err := snapshot.Probe(e.Root)
+	if none, ok := errors.AsType[*snapshot.UnsupportedError](err); ok {
+		e.say(Skip, "keep a backup for what lies outside the workspace, or work on btrfs or ZFS", "%s has no snapshots of its own; checkpoints need none", none.Type)
+	} else if err != nil {
+		e.sayError(Skip, "", err, "")
+	} else {
+		e.say(OK, "", "%s is on %s, so `belay snapshot create` can save all of it", e.short(volume.Path), volume.Kind)
+	}
+}

@@ -120,8 +120,10 @@ func addTOML(text string, item *Item) (string, error) {
 	}
 	// Above the first header and its comment, but below a directive for the editor.
 	for at = all[0].start; at > 0; at = lineStart(text, at-1) {
-		if above := strings.TrimSpace(text[lineStart(text, at-1):at]); above == "" || strings.HasPrefix(above, "#:") {
+		if above := strings.TrimSpace(text[lineStart(text, at-1):at]); above == "" {
 			break
+		} else if strings.HasPrefix(above, "#:") {
+			return insert(text, at, line(0)), nil
 		}
 	}
 	return insert(text, at, line(0)+"\n"), nil
