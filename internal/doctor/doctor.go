@@ -37,7 +37,7 @@ type Host interface {
 	// Reachable returns those of some files that a run could open.
 	Reachable(paths []string) ([]string, error)
 	// Peek runs a program in a read-only cage, and Ask outside it and away from the project.
-	Peek(stdin []byte, args ...string) ([]byte, error)
+	Peek(args ...string) ([]byte, error)
 	Ask(env []string, args ...string) ([]byte, error)
 	GitSettings() []gitfile.Setting
 }

@@ -24,7 +24,7 @@ func (e *Exam) uncommitted() {
 		return
 	}
 	// Its config can name programs to run, which is why this is caged.
-	out, err := e.Peek(nil, "git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "safe.directory="+e.Root,
+	out, err := e.Peek("git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "safe.directory="+e.Root,
 		"status", "--porcelain=v2", "--branch", "--untracked-files=normal")
 	if err != nil {
 		e.say(Skip, "see what `git status` says", "%v", err)

@@ -61,11 +61,20 @@ func (w *Workspace) GitSettings() (all []gitfile.Setting) {
 
 // Peek runs a program in a cage that shows what a run's would, and returns its
 // output. It can write nowhere and reach nothing, so no history is kept.
-func (w *Workspace) Peek(stdin []byte, args ...string) ([]byte, error) {
+func (w *Workspace) Peek(args ...string) ([]byte, error) {
+	out, _, err := capture(w.bareSpec(false, args), nil)
+	return out, err
+}
+
+// bareSpec describes a cage with the policy's files, and no network or socket.
+func (w *Workspace) bareSpec(writable bool, args []string) cage.Spec {
 	p := &w.Policy
 	spec := cage.Spec{
 		Workspace: w.Path, Home: w.Env.Home, Private: []string{w.Env.StateDir, w.Env.ConfigDir},
-		Read: slices.Concat(p.Read, p.Write, []string{w.Path}), Hide: p.Hide, User: p.User, Args: args,
+		Read: slices.Clone(p.Read), Write: p.Write, Hide: p.Hide, User: p.User, Args: args,
+	}
+	if !writable {
+		spec.Read, spec.Write = slices.Concat(p.Read, p.Write, []string{w.Path}), nil
 	}
 	if shared := sharedGit(w.Path); shared != "" {
 		spec.Read = append(spec.Read, shared)
@@ -80,8 +89,7 @@ func (w *Workspace) Peek(stdin []byte, args ...string) ([]byte, error) {
 	} else {
 		spec.Disguise = (&disguiser{workspace: w.Path, home: spec.Home, env: spec.Env, notify: func(string) {}}).disguise
 	}
-	out, _, err := capture(spec, stdin)
-	return out, err
+	return spec
 }
 
 // capture runs a cage to its end, and also returns its gaps. A status other than 0 is an error.

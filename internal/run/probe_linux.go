@@ -104,7 +104,12 @@ func (w *Workspace) Reachable(paths []string) (reachable []string, err error) {
 	for i, path := range paths {
 		attempts[i] = opening(path)
 	}
-	opened, err := attemptAll(attempts, func(stdin []byte) ([]byte, error) { return w.Peek(stdin, probeArgs()...) })
+	// Only belay runs in this cage. It is as writable as a run's, so it fails where that would.
+	role, _ := w.Policy.Guard.Find(w.Policy.Role)
+	opened, err := attemptAll(attempts, func(stdin []byte) ([]byte, error) {
+		out, _, err := capture(w.bareSpec(!role.ReadOnly, probeArgs()), stdin)
+		return out, err
+	})
 	for i := 0; err == nil && i < len(paths); i++ {
 		if opened[i] {
 			reachable = append(reachable, paths[i])

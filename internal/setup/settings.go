@@ -144,6 +144,7 @@ func (p *Plan) addHook(agent string) error {
 }
 
 func (p *Plan) addPlugin() error {
+	p.note("belay has no standalone hook for opencode; start it with `belay run`")
 	return nil
 }
 
