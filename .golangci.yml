@@ -47,6 +47,7 @@ linters:
             - github.com/belay-sh/belay/internal/guard/rails
             - github.com/belay-sh/belay/internal/guard/shell
             - github.com/belay-sh/belay/internal/ignore
+            - github.com/belay-sh/belay/internal/remote/refs
           deny:
             - pkg: github.com/belay-sh/belay/
               desc: the policy is a value, and imports only what validates it
@@ -57,6 +58,13 @@ linters:
           deny:
             - pkg: github.com/belay-sh/belay/
               desc: the gate knows neither the cage nor the policy
+        remote:
+          files: ["**/internal/remote/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/belay-sh/belay/internal/gitfile, github.com/belay-sh/belay/internal/remote]
+          deny:
+            - pkg: github.com/belay-sh/belay/
+              desc: a mirror knows neither the workspace nor the policy
         guard:
           files: ["**/internal/guard/**", "!$test"]
           list-mode: lax

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/belay-sh/belay/internal/cage/cagetest"
@@ -75,8 +76,10 @@ func TestToolsGitOverHTTP(t *testing.T) {
 	d.strictly(func(tier string) { d.cloneAndPush(tier, d.url+"/git/r.git") })
 }
 
-func TestToolsGitOverSSH(t *testing.T) {
-	d := newDesk(t, "git", "ssh", "ssh-agent", "usr/sbin/sshd")
+// sshd serves ~/git/r.git on loopback, to the key in the agent at socket. It sets
+// d.env, and returns that without the made-up account too.
+func (d *desk) sshd() (port, socket string, plain []string) {
+	t := d.T
 	// OpenSSH takes the home folder from the account, so it gets a made-up one.
 	wrapper, _ := filepath.Glob("/usr/lib/*/libnss_wrapper.so")
 	if len(wrapper) == 0 {
@@ -85,16 +88,15 @@ func TestToolsGitOverSSH(t *testing.T) {
 	account := []string{"LD_PRELOAD=" + wrapper[0], "NSS_WRAPPER_PASSWD=" + d.home + "/passwd", "NSS_WRAPPER_GROUP=" + d.home + "/group"}
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	d.check(err)
-	port, socket := portOf(listener.Addr()), d.home+"/agent"
+	port, socket = portOf(listener.Addr()), d.home+"/agent"
 	d.allow("git.test", port)
 	d.flags = append(d.flags, "--env", "NSS_WRAPPER_PASSWD")
 	d.write(map[string]string{
 		"passwd": fmt.Sprintf("git:x:%d:%d::%s:/bin/sh\n", os.Getuid(), os.Getgid(), d.home), "group": fmt.Sprintf("git:x:%d:\n", os.Getgid()),
 		"git/sshd_config": fmt.Sprintf("HostKey %s/git/host\nAuthorizedKeysFile %[1]s/.ssh/key.pub\nStrictModes no\nPasswordAuthentication no\nPrintLastLog no\n", d.home),
 	})
-	plain := append(slices.Clone(d.env), "SSH_AUTH_SOCK="+socket, "GIT_SSH_COMMAND=ssh -o BatchMode=yes")
-	wrapped := slices.Concat(plain, account)
-	d.env = wrapped
+	plain = append(slices.Clone(d.env), "SSH_AUTH_SOCK="+socket, "GIT_SSH_COMMAND=ssh -o BatchMode=yes")
+	d.env = slices.Concat(plain, account)
 
 	agent := d.command("ssh-agent", "-D", "-a", socket)
 	out, err := agent.StdoutPipe()
@@ -104,12 +106,14 @@ func TestToolsGitOverSSH(t *testing.T) {
 	_, err = bufio.NewReader(out).ReadString('\n')
 	d.check(err)
 	d.onHost(newRemote + `; cd; for key in git/host .ssh/key; do ssh-keygen -qt ed25519 -N '' -f $key; done
-		ssh-add -q .ssh/key; echo "[git.test]:` + port + ` $(cat git/host.pub)" >.ssh/known_hosts`)
+		ssh-add -q .ssh/key; echo "[git.test]:` + port + `,[127.0.0.1]:` + port + ` $(cat git/host.pub)" >.ssh/known_hosts`)
 	done := make(chan struct{})
 	t.Cleanup(func() { _ = listener.Close(); <-done })
 	sshd := *d.command("/usr/sbin/sshd", "-i", "-E", "/dev/null", "-f", d.home+"/git/sshd_config")
 	go func() {
 		defer close(done)
+		var served sync.WaitGroup
+		defer served.Wait()
 		for {
 			conn, err := listener.AcceptTCP()
 			if err != nil {
@@ -118,14 +122,21 @@ func TestToolsGitOverSSH(t *testing.T) {
 			if f, err := conn.File(); err == nil {
 				one := sshd
 				one.Stdin, one.Stdout = f, f
-				_ = one.Run() // the client says what went wrong
+				if one.Start() == nil {
+					served.Go(func() { _ = one.Wait() }) // the client says what went wrong
+				}
 				_ = f.Close()
 			}
 			_ = conn.Close()
 		}
 	}()
+	return port, socket, plain
+}
 
-	url := "ssh://git@git.test:" + port + d.home + "/git/r.git"
+func TestToolsGitOverSSH(t *testing.T) {
+	d := newDesk(t, "git", "ssh", "ssh-agent", "usr/sbin/sshd")
+	port, socket, plain := d.sshd()
+	wrapped, url := d.env, "ssh://git@git.test:"+port+d.home+"/git/r.git"
 	if out, err := d.caged("full", "git ls-remote "+url).CombinedOutput(); err == nil || !strings.Contains(string(out), "Host key verification failed") {
 		t.Fatalf("without the agent: %v\n%s", err, out)
 	}

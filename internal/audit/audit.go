@@ -28,6 +28,7 @@ const (
 	Network Kind = "network"
 	Guard   Kind = "guard"
 	File    Kind = "file" // one that the host would execute
+	Git     Kind = "git"  // a remote that belay serves
 	Limit   Kind = "limit"
 	Undo    Kind = "undo"
 	Approve Kind = "approve"

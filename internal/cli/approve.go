@@ -89,7 +89,7 @@ func (a *app) pending(w *run.Workspace) (list []waiting, err error) {
 }
 
 func kindWord(kind audit.Kind) string {
-	return cmp.Or(map[audit.Kind]string{audit.Network: "host", audit.Guard: "action"}[kind], string(kind))
+	return cmp.Or(map[audit.Kind]string{audit.Network: "host", audit.Guard: "action", audit.Git: "action"}[kind], string(kind))
 }
 
 func (a *app) listPending(w *run.Workspace) error {

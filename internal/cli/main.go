@@ -50,6 +50,9 @@ func Main(args []string) int {
 		// It runs before every tool call, so it does without the tree of commands.
 		return new(app).hook(args[1:])
 	}
+	if len(args) == 2 && args[0] == run.RemoteHelper {
+		return new(app).helpGit(args[1])
+	}
 	delayCollection()
 	a := &app{out: bufio.NewWriterSize(os.Stdout, 32<<10)}
 	root := a.root()
@@ -77,6 +80,14 @@ func Main(args []string) int {
 		return statusMisuse
 	}
 	return statusFailed
+}
+
+func (a *app) helpGit(remote string) int {
+	if err := run.HelpGit(remote); err != nil {
+		a.explain(err)
+		return statusFailed
+	}
+	return statusDone
 }
 
 func (a *app) root() *cobra.Command {

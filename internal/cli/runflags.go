@@ -39,6 +39,7 @@ func addPolicyFlags(f *pflag.FlagSet, flags *policy.Flags) {
 		{"resolver", "look allowed names up at the DNS server at `ADDRESS`"},
 		{"proxy", "send allowed connections through the proxy at `URL` (default: $HTTPS_PROXY)"},
 		{"env", "pass the credential in the variable `NAME`, or set NAME=VALUE"},
+		{"git-remote", "fetch from and push to the remote `NAME` through belay, which holds risky pushes"},
 		{"strict-home", "hide the whole home folder, but for toolchains"},
 		{"role", "hold the agent to the role `NAME`: developer, careful, analyst or one of yours"},
 		{"agent", "use the profile of the agent `NAME`, or none (default: by the command)"},

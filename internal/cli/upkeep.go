@@ -25,7 +25,8 @@ By default it keeps named checkpoints, the latest run, 30 days of steps and 7
 days of their rebuildable folders, in 20 GiB. Where size would shorten the 30
 days it warns first, and removes steps only the next time.
 
-It also removes the tool caches of workspaces that are gone or long unused.`,
+It also removes the tool caches of workspaces that are gone or long unused,
+and unused copies of git remotes.`,
 		Example: "  belay gc --dry-run",
 		Args:    atMost(0),
 		RunE: func(*cobra.Command, []string) error {
@@ -42,6 +43,11 @@ It also removes the tool caches of workspaces that are gone or long unused.`,
 			}
 			if caches.Removed > 0 && !a.json {
 				a.printf("%s %s of tool caches, of %s\n", map[bool]string{true: "would remove", false: "removed"}[dryRun], plural(caches.Removed, "set"), size(caches.Freed))
+			}
+			if mirrors, err := w.CollectMirrors(dryRun); err != nil {
+				a.say("some copies of git remotes were not cleared: %v", err)
+			} else if mirrors > 0 && !a.json {
+				a.printf("%s belay's copy of %s\n", map[bool]string{true: "would remove", false: "removed"}[dryRun], plural(mirrors, "unused git remote"))
 			}
 			c, err := upkeep(a, w, "collecting", func(h *history.History) (history.Collected, error) { return h.GC(dryRun) })
 			if err != nil {

@@ -43,6 +43,8 @@ type Place struct {
 	Workspace, Home string // absolute
 	// Lasting holds the folders that the user has opened for writing.
 	Lasting []string
+	// Served names the workspace's git remotes whose pushes the supervisor judges.
+	Served []string
 	// Env gives the agent's environment, as os.LookupEnv does. It may be nil.
 	Env func(name string) (value string, set bool)
 	// Files, such as shell.Disk{}, lets the guard follow symlinks and read
@@ -163,6 +165,6 @@ func DestructivePrograms() []string { return builtin.DestructivePrograms() }
 func (g *Guard) context(dir string) shell.Context {
 	return shell.Context{
 		Dir: shell.Abs(g.place.Workspace, dir), Home: g.place.Home, Workspace: g.place.Workspace,
-		Lasting: g.place.Lasting, Env: g.place.Env, Files: g.place.Files,
+		Lasting: g.place.Lasting, Served: g.place.Served, Env: g.place.Env, Files: g.place.Files,
 	}
 }

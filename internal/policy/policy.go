@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/belay-sh/belay/internal/guard/rails"
+	"github.com/belay-sh/belay/internal/remote/refs"
 )
 
 // A Policy is what a run may reach and what its history keeps.
@@ -37,6 +38,10 @@ type Policy struct {
 	// Cage is CageFull or CageLandlock.
 	Cage string
 	User string
+
+	// GitRemotes names the remotes that belay serves, and Push what may pass to them.
+	GitRemotes []string
+	Push       refs.Rules
 
 	// A limit of zero is none.
 	Memory  int64

@@ -14,12 +14,14 @@ import (
 	"github.com/belay-sh/belay/internal/agent"
 	"github.com/belay-sh/belay/internal/guard"
 	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/remote"
 )
 
 // The cage's socket takes a JSON object, then as many bytes of variables and of
 // body as that announces, and answers with a line of JSON. Its client may be
-// anything, so it offers only hook events, a verdict and a bounded checkpoint, and
-// its answer holds nothing that the cage cannot see.
+// anything, so it offers only hook events, a verdict, a bounded checkpoint and
+// git's two services for a granted remote. Its answer holds nothing that the cage
+// may not see.
 const (
 	socketVariable   = "BELAY_SOCKET"
 	maxInsideRequest = 4096
@@ -135,8 +137,14 @@ func Hook(d agent.Dialect, event []byte, scriptsStart func()) ([]byte, error) {
 	return d.Format(e, r.Reply), nil
 }
 
+// errAnswered is for a request that has had its answer in a protocol of its own.
+var errAnswered = errors.New("answered")
+
 func (s *supervisor) serveInside(conn net.Conn) {
 	reply, err := s.answerInside(conn)
+	if errors.Is(err, errAnswered) {
+		return
+	}
 	if f := toFault(err); f != nil {
 		reply = insideReply{Error: s.audit.Redact(f.Message), Usage: f.Usage}
 	}
@@ -154,7 +162,12 @@ func (s *supervisor) answerInside(conn net.Conn) (reply insideReply, err error) 
 	_ = conn.SetDeadline(time.Now().Add(clientPatience))
 	var req insideRequest
 	head := json.NewDecoder(io.LimitReader(conn, maxInsideRequest))
-	if head.Decode(&req) != nil || req.Op != opCheckpoint && req.Op != opHook && req.Op != opJobs && req.Op != opCheck {
+	err = head.Decode(&req)
+	if err == nil && (req.Op == remote.UploadPack || req.Op == remote.ReceivePack) {
+		s.serveGit(req.Op, req.Name, conn, io.MultiReader(head.Buffered(), conn))
+		return reply, errAnswered
+	}
+	if err != nil || req.Op != opCheckpoint && req.Op != opHook && req.Op != opJobs && req.Op != opCheck {
 		return reply, history.UsageError(fmt.Sprintf(`this socket takes {"op":"checkpoint","name":NAME} in at most %d bytes, and what belay hook and belay check send`, maxInsideRequest))
 	}
 	if req.Env < 0 || req.Env > maxInsideEnv || req.Body < 0 || req.Body > agent.MaxEvent || req.Op == opJobs && req.Body > largeRequest {

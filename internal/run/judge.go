@@ -50,7 +50,7 @@ func (s *supervisor) openGuard() {
 		files.hidden = append(files.hidden, hidden, realPath(hidden))
 	}
 	n := &notifier{Workspace: s.Workspace, audit: s.audit, failed: s.notify}
-	place := guard.Place{Workspace: s.Path, Home: s.Env.Home, Files: files}
+	place := guard.Place{Workspace: s.Path, Home: s.Env.Home, Files: files, Served: s.Policy.GitRemotes}
 	for _, granted := range s.Policy.Write {
 		place.Lasting = append(place.Lasting, realPath(granted))
 	}
@@ -88,7 +88,7 @@ func (g *guarding) caller(config guard.Config, env []string, dir string) caller 
 		return "", false
 	}
 	return caller{guard.New(config, place), shell.Context{
-		Dir: dir, Home: place.Home, Workspace: place.Workspace, Lasting: place.Lasting, Env: place.Env, Files: place.Files,
+		Dir: dir, Home: place.Home, Workspace: place.Workspace, Lasting: place.Lasting, Served: place.Served, Env: place.Env, Files: place.Files,
 	}}
 }
 

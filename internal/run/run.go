@@ -70,6 +70,7 @@ type supervisor struct {
 	keeper  keeper
 	steps   *steps
 	guard   *guarding
+	remotes remotes
 	agent   *agentRun // nil without a profile
 
 	withheld []string
@@ -145,7 +146,9 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	}
 
 	outcome, runErr := failed, error(nil)
-	if stop, err := s.seal(built); err != nil {
+	if err := s.openRemotes(); err != nil {
+		runErr = err
+	} else if stop, err := s.seal(built); err != nil {
 		runErr = err
 	} else {
 		outcome, runErr = s.supervise(control)

@@ -51,6 +51,9 @@ func (s *supervisor) completeSpec(spec *cage.Spec) error {
 		spec.Write = slices.Concat(p.Write, []string{shared})
 		spec.ReadOnlyIfAble = slices.DeleteFunc(othersInSharedGit(shared, s.Path), func(path string) bool { return slices.Contains(named, path) })
 	}
+	if err := s.leadGit(spec); err != nil {
+		return err
+	}
 	s.agent.completeSpec(spec)
 	return s.prepareHome(spec)
 }

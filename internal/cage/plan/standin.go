@@ -43,11 +43,17 @@ func (p *planner) addStandIns() error {
 		name := OwnDir + "/git/" + strconv.Itoa(i)
 		p.own(frame, Step{Op: File, Path: name + ".exclude", Mode: 0o444, Data: e.Patterns})
 		p.own(frame, Step{Op: File, Path: name + ".config", Mode: 0o444, Data: "[core]\n\texcludesFile = " + name + ".exclude\n"})
-		// A config key cannot hold a newline.
-		pattern := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, "\n", "?", `'`, `'\''`).Replace(e.GitDir)
-		p.gitSettings += " 'includeIf.gitdir:" + pattern + ".path'='" + name + ".config'"
+		p.gitSettings += GitInclude(e.GitDir, "", name+".config")
 	}
 	return nil
+}
+
+// GitInclude returns what to append to GIT_CONFIG_PARAMETERS so that git reads a file
+// in one git folder, or with glob in those beneath it that match.
+func GitInclude(gitDir, glob, file string) string {
+	// A config key cannot hold a newline.
+	pattern := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, "\n", "?", `'`, `'\''`).Replace(gitDir)
+	return " 'includeIf.gitdir:" + pattern + glob + ".path'='" + file + "'"
 }
 
 func (p *planner) addStandIn(s StandIn) {

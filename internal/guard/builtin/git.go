@@ -187,7 +187,7 @@ func (j *judge) push(o shell.Options) {
 		if len(o.Operands) < 2 {
 			specs = append(specs, shell.Literal(config[key+".push"]...)...)
 		}
-		local = local && j.localRemote(name, config)
+		local = local && (j.localRemote(name, config) || j.served(name))
 	}
 	if local {
 		return
@@ -231,6 +231,24 @@ func (j *judge) branch() string {
 		}
 	}
 	return ""
+}
+
+// served reports whether a push goes to the supervisor, which sees what it really does.
+func (j *judge) served(name string) bool {
+	global := shell.Leading(j.c.Args(), shell.GitValued)
+	if !slices.Contains(j.ctx.Served, name) || j.ctx.Files == nil || j.c.Place != shell.Here ||
+		global.Has("-c --config-env --git-dir") || j.c.Getenv("GIT_DIR", j.ctx) != "" {
+		return false
+	}
+	dir := j.ctx.Resolve(shell.GitDir(j.c))
+	for ; strings.HasPrefix(dir, j.ctx.Workspace+"/"); dir = path.Dir(dir) {
+		for _, mark := range []string{"/.git", "/.git/HEAD"} {
+			if _, err := j.ctx.Files.Read(dir+mark, 4096); err == nil {
+				return false
+			}
+		}
+	}
+	return dir == j.ctx.Workspace
 }
 
 // localRemote reports whether a repository in a temporary folder pushes only to

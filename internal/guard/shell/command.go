@@ -19,6 +19,8 @@ type Context struct {
 	Dir, Home, Workspace string // absolute
 	// Lasting holds folders that have no undo, even if they lie in a temporary one.
 	Lasting []string
+	// Served names the git remotes of the workspace whose pushes are judged elsewhere.
+	Served []string
 	// Env gives the environment. If nil, only HOME and PWD are set.
 	Env func(name string) (value string, set bool)
 	// Files, if not nil, lets the analysis follow symlinks, match globs and
