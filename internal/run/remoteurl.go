@@ -1,7 +1,6 @@
 package run
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -111,22 +110,15 @@ func (s *supervisor) checkURL(address string) (string, error) {
 
 // cageMayWrite reports whether the cage could change a path, or where it leads.
 func (s *supervisor) cageMayWrite(name string) bool {
-	for ; name != "/" && name != "."; name = filepath.Dir(name) {
-		if real := realPath(name); s.isWritable(real) || tree.Within(real, s.gitDir()) {
-			return true
-		}
-	}
-	return !filepath.IsAbs(name)
+	return !filepath.IsAbs(name) || s.exposed(name) || tree.Within(realPath(name), s.gitDir())
 }
 
 // mirrorConfig returns all but the URL.
 func (s *supervisor) mirrorConfig() (remote.Config, error) {
 	format, err := s.history.GitSetting("extensions.objectformat")
-	// A virtual environment or node_modules/.bin could hold the agent's own git or ssh.
-	search := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), s.cageMayWrite)
 	redact := secret.NewRedactor(os.Environ(), nil).Redact
 	config := remote.Config{
-		Dir: s.mirrorsDir(), Env: append(os.Environ(), "PATH="+cmp.Or(strings.Join(search, ":"), "/usr/bin:/bin")),
+		Dir: s.mirrorsDir(), Env: append(os.Environ(), "PATH="+strings.Join(s.safePath(), ":")),
 		SHA256: slices.Contains(format.Present, "sha256"), Clean: func(text string) string { return printable(redact(text)) },
 	}
 	read := func(name string) []byte {
