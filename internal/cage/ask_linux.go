@@ -77,6 +77,8 @@ func (p *initProcess) answer(m message) (message, error) {
 		}
 		conn, err := dialLoopback(port)
 		return message{files: []int{conn}}, err
+	case msgRefresh:
+		return message{}, p.sealer.refresh(p.order.workspace)
 	case msgSeal:
 		var seals []Seal
 		if err := decode(m.data, walkSeals(&seals)); err != nil {

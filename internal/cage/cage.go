@@ -49,6 +49,8 @@ type Spec struct {
 	ReadOnlyIfAble []string
 
 	HomeView
+	// Stage, if its Dir is set, takes the workspace's place.
+	Stage Stage
 
 	Tier Tier
 	// User names the account that the command runs as, if root starts it.
@@ -78,6 +80,14 @@ type Spec struct {
 	// MaxABI, if not zero, makes the cage work as it does on a kernel with that
 	// version of Landlock. It is for tests: no flag, file or variable may set it.
 	MaxABI int
+}
+
+// A Stage is files that the command gets in place of the workspace's. Dir may lie in a
+// private folder. It holds the folders upper and work of an overlay on the workspace, or
+// with Copy the folder files. In the Landlock tier, Spec.Workspace has to be that.
+type Stage struct {
+	Dir  string
+	Copy bool
 }
 
 // A Tier is a way to build a cage.
@@ -138,6 +148,7 @@ type Seal struct {
 const (
 	initName  = "cage-init"
 	idmapName = "cage-idmap"
+	probeName = "cage-probe"
 	// sharedArg follows initName in the Landlock tier.
 	sharedArg = "landlock"
 )

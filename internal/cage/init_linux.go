@@ -32,6 +32,8 @@ func Main() {
 		unix.Exit(0)
 	case len(os.Args) == 1 && os.Args[0] == idmapName:
 		unix.Exit(0)
+	case len(os.Args) == 3 && os.Args[0] == probeName:
+		unix.Exit(runProbe(os.Args[1], os.Args[2]))
 	}
 	noteIgnored()
 	mainCalled = true
@@ -224,6 +226,9 @@ func brokerFor(o *order, procs proc.Table, ruleset int) *seccomp.Broker {
 		if g.Right == plan.Write {
 			b.Writable = append(b.Writable, g.Path)
 		}
+	}
+	if o.stage.Dir != "" && !o.stage.Copy {
+		b.Overlay = o.workspace
 	}
 	if o.tier() == Landlock {
 		b.Listed, b.SharedTemp, b.Backing = o.listed, o.shared, o.own+"/"+plan.SharedName

@@ -62,13 +62,18 @@ func newOverlay(host int, s plan.Step) (root int, err error) {
 	if err := fillMasks(masks, s.Masks); err != nil {
 		return -1, err
 	}
+	return mountOverlay(pathOf(masks)+"/masks:"+pathOf(masks)+"/folders:"+pathOf(lower), upper, work)
+}
+
+// mountOverlay returns a detached overlay.
+func mountOverlay(lowers string, upper, work int) (root int, err error) {
 	// Without "volatile", unmounting would sync the host's whole file system. With
 	// it, the kernel leaves this mark, and whoever provides Layers looks after crashes.
 	_ = unix.Unlinkat(work, "work/incompat/volatile/dirty", 0)
 	_ = unix.Unlinkat(work, "work/incompat/volatile", unix.AT_REMOVEDIR)
 	// An index would be refused while the last run's overlay is being taken down.
 	root, err = newMount("overlay", harmless, "userxattr", "", "volatile", "", "index", "off", "upperdir", pathOf(upper), "workdir", pathOf(work),
-		"lowerdir", pathOf(masks)+"/masks:"+pathOf(masks)+"/folders:"+pathOf(lower))
+		"lowerdir", lowers)
 	// The kernel makes these with no permissions, which would stop a backup or an `rm -r` of belay's state.
 	for _, name := range []string{"work", "work/incompat", "work/incompat/volatile", "work/incompat/volatile/dirty"} {
 		_ = unix.Fchmodat(work, name, 0o700, 0)

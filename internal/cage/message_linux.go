@@ -37,6 +37,7 @@ const (
 	// Questions of the supervisor, on the line.
 	msgDial // data: a port; answer: a connection
 	msgSeal // data: seals; answer: the sealed paths
+	msgRefresh
 
 	msgAnswer // its opposite is msgFailed
 )

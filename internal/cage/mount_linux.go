@@ -76,6 +76,11 @@ func (b *builder) build(o *order, trees []int) error {
 			return fmt.Errorf("mount the id-mapped %q: %w", name, err)
 		}
 	}
+	if o.stage.Dir != "" {
+		if err := b.mountStage(o.workspace, o.stage); err != nil {
+			return err
+		}
+	}
 	for _, s := range o.steps {
 		if err := b.step(s); err != nil && (!s.Optional || !errors.Is(err, unix.ENOENT)) {
 			err = fmt.Errorf("set up %q: %w", s.Path, err)

@@ -26,6 +26,9 @@ type order struct {
 	procs   int
 	admit   bool
 
+	workspace string
+	stage     Stage
+
 	// The Landlock tier has these in place of steps; see [plan.Allowlist].
 	own                           string // the cage's own folder
 	found, closed, listed, shared []string
@@ -52,6 +55,9 @@ func (o *order) walk(c *codec) {
 	list(c, &o.note, c.text)
 	number(c, &o.procs)
 	c.flag(&o.admit)
+	c.text(&o.workspace)
+	c.text(&o.stage.Dir)
+	c.flag(&o.stage.Copy)
 	c.text(&o.own)
 	list(c, &o.found, c.text)
 	list(c, &o.closed, c.text)

@@ -268,7 +268,7 @@ func (c *Cage) prepare(user plan.User, abi int) (message, error) {
 	policy := plan.Policy{
 		Workspace: s.Workspace, Dir: s.Dir, Home: s.Home, Private: s.Private,
 		Read: s.Read, Write: s.Write, Hide: s.Hide, Sockets: s.Sockets, Env: s.Env,
-		Names: s.Network != nil, HomeView: s.HomeView,
+		Names: s.Network != nil, HomeView: s.HomeView, Stage: s.Stage.Dir,
 	}
 	if s.Tier == Full {
 		policy.Read = slices.Concat(s.Read, s.ReadOnlyIfAble)
@@ -287,6 +287,7 @@ func (c *Cage) prepare(user plan.User, abi int) (message, error) {
 		dir: c.plan.Dir, args: s.Args, env: c.plan.Env,
 		abi: abi, fromRoot: user.FromRoot, ignored: ignoredAtStart,
 		network: s.Network != nil, watch: s.Guard.Programs, note: s.Guard.Noted, procs: s.Procs, admit: s.Admit != nil,
+		workspace: s.Workspace, stage: s.Stage,
 	}
 	m := message{kind: msgBuild}
 	if user.FromRoot {

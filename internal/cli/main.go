@@ -39,6 +39,7 @@ type app struct {
 	voice
 
 	dir     string // -C
+	stage   string // --stage, of the history commands
 	json    bool
 	started bool // the command line was understood
 }
@@ -113,10 +114,11 @@ func (a *app) root() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
 		a.runCommand(), a.checkpointCommand(), a.logCommand(), a.diffCommand(), a.showCommand(),
-		a.undoCommand(), a.redoCommand(), a.restoreCommand(), a.rewindCommand(), a.trashCommand(),
+		a.undoCommand(), a.redoCommand(), a.restoreCommand(), a.rewindCommand(), a.trashCommand(), a.stageCommand(),
 		a.checkCommand(), a.hookCommand(), a.auditCommand(), a.approveCommand(), a.trustCommand(), a.gcCommand(), a.fsckCommand(),
 	)
 	root.AddCommand(a.initCommand(), a.doctorCommand())
+	a.addStageFlags(root)
 	return root
 }
 

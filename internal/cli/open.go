@@ -31,7 +31,7 @@ func (a *app) locate() (*run.Workspace, error) {
 		env.Dir = path
 	}
 	return &run.Workspace{
-		Path: path, Env: env, Progress: &a.progress,
+		Path: path, Env: env, Stage: a.stage, Progress: &a.progress,
 		Notify:  func(message string) { a.say("%s", message) },
 		Waiting: func() { a.say("waiting for another belay that is at work on this workspace") },
 	}, nil

@@ -11,12 +11,14 @@ import (
 	"github.com/belay-sh/belay/internal/tree"
 )
 
-func action(e history.Edit) string {
+func action(e history.Edit, by history.Kind) string {
 	switch {
 	case e.To == tree.Absent:
 		return "removed"
 	case e.Merged:
 		return "merged"
+	case by == history.KindCommit:
+		return "written"
 	}
 	return "restored"
 }
@@ -42,7 +44,9 @@ type jsonResult struct {
 
 func toJSONResult(r *history.Result, opts history.Options) jsonResult {
 	note := func(n merge.Note) jsonNote { return jsonNote{toJSONPath(n.Path), n.Reason} }
-	edit := func(e history.Edit) jsonEdit { return jsonEdit{toJSONPath(e.Path), action(e), kindName(e.To, e.From)} }
+	edit := func(e history.Edit) jsonEdit {
+		return jsonEdit{toJSONPath(e.Path), action(e, r.Step.Kind), kindName(e.To, e.From)}
+	}
 	return jsonResult{
 		ID: r.Step.ID, Label: r.Step.Label, DryRun: opts.DryRun, Blocked: r.Blocked, Changes: each(r.Edits, edit),
 		Conflicts: each(r.Conflicts, note), Kept: each(r.Kept, note), Failed: each(r.Failed, note), Unlinked: each(r.Unlinked, toJSONPath),
@@ -62,7 +66,8 @@ func bulkFolder(e history.Edit) string {
 }
 
 // listEdits prints every path, but for those in folders that only tools read.
-func (a *app) listEdits(edits []history.Edit) {
+func (a *app) listEdits(edits []history.Edit, by history.Kind) {
+	action := func(e history.Edit) string { return action(e, by) }
 	for i := 0; i < len(edits); i++ {
 		e := edits[i]
 		dir, n := bulkFolder(e), 1
@@ -76,7 +81,7 @@ func (a *app) listEdits(edits []history.Edit) {
 		case n > maxListed:
 			verb := action(e)
 			if slices.ContainsFunc(edits[i:i+n], func(e history.Edit) bool { return action(e) != verb }) {
-				verb = "restored"
+				verb = action(history.Edit{To: tree.Dir})
 			}
 			a.printf("%-8s  %s/ (%s inside)\n", verb, quote(dir), plural(n, "path"))
 			i += n - 1
@@ -117,17 +122,32 @@ func deed(req run.Request, r *history.Result) string {
 	return harmless(text)
 }
 
+func noteLines(notes []merge.Note) []string {
+	return each(notes, func(n merge.Note) string { return quote(n.Path) + " (" + harmless(n.Reason) + ")" })
+}
+
+func (a *app) listResult(r *history.Result, opts history.Options) {
+	edits, settled := r.Edits, "kept"
+	if opts.Force {
+		forced := map[string]bool{}
+		for _, n := range r.Conflicts {
+			forced[n.Path] = true
+		}
+		edits, settled = slices.DeleteFunc(slices.Clone(edits), func(e history.Edit) bool { return forced[e.Path] }), "forced"
+	}
+	a.listEdits(edits, r.Step.Kind)
+	a.listNotes(settled, r.Conflicts)
+	a.listNotes("kept", r.Kept)
+	a.listNotes("failed", r.Failed)
+}
+
 func (a *app) showResult(req run.Request, r *history.Result) error {
 	opts, label := req.Options, harmless(r.Step.Label)
 	if req.Op == run.Redo {
 		label = "redo"
 	}
 	if r.Blocked {
-		var lines []string
-		for _, n := range r.Conflicts {
-			lines = append(lines, quote(n.Path)+" ("+harmless(n.Reason)+")")
-		}
-		a.say("cannot %s, so nothing was changed; later work conflicts in:\n%s", label, strings.Join(lines, "\n"))
+		a.say("cannot %s, so nothing was changed; later work conflicts in:\n%s", label, strings.Join(noteLines(r.Conflicts), "\n"))
 		if req.Op == run.Release {
 			a.say("--force takes the held content, after saving yours")
 		} else {
@@ -135,27 +155,21 @@ func (a *app) showResult(req run.Request, r *history.Result) error {
 		}
 		return nil
 	}
-	if opts.Force {
-		forced := map[string]bool{}
-		for _, n := range r.Conflicts {
-			forced[n.Path] = true
-		}
-		a.listEdits(slices.DeleteFunc(slices.Clone(r.Edits), func(e history.Edit) bool { return forced[e.Path] }))
-		a.listNotes("forced", r.Conflicts)
-	} else {
-		a.listEdits(r.Edits)
-		a.listNotes("kept", r.Conflicts)
+	a.listResult(r, opts)
+	for _, name := range r.Stages {
+		a.printf("%-8s  stage %s\n", "reopened", harmless(name))
 	}
-	a.listNotes("kept", r.Kept)
-	a.listNotes("failed", r.Failed)
 	reverse := "redo"
 	if req.Op == run.Redo || req.Op == run.Release {
 		reverse = "undo " + strconv.Itoa(r.Step.ID)
 	}
+	if a.stage != "" {
+		reverse += " --stage " + a.stage
+	}
 	switch {
 	case opts.DryRun:
 		a.printf("dry run of %s: nothing was changed\n", label)
-	case len(r.Edits) == 0 && len(r.Failed) == 0:
+	case len(r.Edits) == 0 && len(r.Failed) == 0 && len(r.Stages) == 0:
 		a.printf("%s: no file needed changing\n", label)
 	default:
 		a.printf("%s as step %d; `%s %s` reverses that\n", deed(req, r), r.Step.ID, a.belay(), reverse)

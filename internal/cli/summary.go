@@ -18,6 +18,7 @@ func (a *app) summarise(w *run.Workspace, outcome run.Outcome) {
 	if a.json {
 		_ = writeJSON(os.Stderr, struct {
 			Run    string `json:"run"`
+			Stage  string `json:"stage"`
 			Status int    `json:"status"`
 			jsonCounts
 			Overlaps bool `json:"overlaps"`
@@ -29,7 +30,7 @@ func (a *app) summarise(w *run.Workspace, outcome run.Outcome) {
 			Withheld   []string     `json:"withheld"`
 			Limits     []string     `json:"limits"`
 		}{
-			outcome.Run.String(), outcome.Status, jsonCounts(outcome.Counts), outcome.Overlaps, toJSONReport(outcome.Report), each(beyond, toJSONPath),
+			outcome.Run.String(), w.Policy.Stage, outcome.Status, jsonCounts(outcome.Counts), outcome.Overlaps, toJSONReport(outcome.Report), each(beyond, toJSONPath),
 			w.Policy.Cage, append([]string{}, outcome.Gaps...), each(outcome.Refused, toJSONRecord), append([]string{}, outcome.Withheld...), append([]string{}, outcome.Limits...),
 		})
 		return
@@ -50,6 +51,10 @@ func (a *app) summarise(w *run.Workspace, outcome run.Outcome) {
 	}
 	if outcome.Overlaps {
 		a.say("another run was at work here meanwhile, and the two runs' changes cannot be told apart")
+	}
+	if w.Policy.Stage != "" {
+		a.sayStaged(w.Policy.Stage, outcome)
+		return
 	}
 	if !outcome.Counts.Any() {
 		a.say("run %s changed no files", outcome.Run)

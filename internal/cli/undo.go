@@ -139,6 +139,10 @@ func (a *app) carryOut(w *run.Workspace, req run.Request) error {
 	} else {
 		err = a.showResult(req, result)
 	}
+	return resultStatus(result, err)
+}
+
+func resultStatus(result *history.Result, err error) error {
 	switch {
 	case err != nil:
 		return err

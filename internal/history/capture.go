@@ -58,7 +58,9 @@ func (h *History) openScanner() *tree.Scanner {
 }
 
 func (h *History) makeScanner() {
-	if h.scanner == nil {
+	if h.staging != nil {
+		h.scanner = h.staging.folder.Scanner()
+	} else if h.scanner == nil {
 		h.scanner = tree.NewScanner(h.Trees, h.Workspace, h.Rules, h.store.Path("scan"))
 	}
 }
@@ -84,7 +86,7 @@ func (h *History) scan(d *draft, quick bool) (Checkpoint, error) {
 		// The last run may have removed the policy that raised its limits.
 		opts.AtLeast = runs[len(runs)-1].limits
 	}
-	result, err := scanner.Scan(opts)
+	result, err := h.scanFiles(opts)
 	if err != nil {
 		return Checkpoint{}, err
 	}
@@ -180,7 +182,7 @@ func (h *History) capture(d *draft, quick bool) error {
 		d.head = present
 		return nil
 	}
-	if h.resting() {
+	if h.staging == nil && h.resting() {
 		return h.advanceAtRest(d, present)
 	}
 	s := h.owner()

@@ -52,6 +52,11 @@ type Result struct {
 	// NoSpace is set if the disk was full; Largest then says with what.
 	NoSpace bool
 	Largest []tree.Usage
+	// StageEnded and Held are for the commit or discard of a stage.
+	StageEnded bool
+	Held       []HeldFile
+	// Stages lists those that an undo has brought back.
+	Stages []string
 }
 
 // An aim is what a change of files is to achieve.
@@ -65,6 +70,8 @@ type aim struct {
 	fresh  bool
 	doubts Flags
 	fork   *Fork // of a rewind
+	// preface, if set, may add steps to d, and returns records to go before the intent.
+	preface func(d *draft, r *Result) ([][]byte, error)
 }
 
 func (h *History) pause() (resume func(), err error) {
@@ -99,9 +106,11 @@ func (h *History) change(opts Options, choose func(d *draft) (aim, error)) (resu
 		if _, err := h.publish(i, false); err != nil {
 			return err
 		}
+		stages := h.log.stages()
 		if err := h.carryOut(i, &result); err != nil {
 			return err
 		}
+		result.Stages = h.log.stagesBut(stages)
 		// The present that was saved first may have been a step of the run.
 		return h.evenIfFull(func() error { return h.guard(h.newDraft(), true) })
 	})
@@ -155,7 +164,13 @@ func (h *History) prepare(opts Options, choose func(*draft) (aim, error)) (*inte
 	if opts.Keep && len(result.Conflicts) > 0 {
 		a.step.Flags |= KeptConflicts
 	}
-	pending := d.records()
+	var pending [][]byte
+	if a.preface != nil {
+		if pending, err = a.preface(d, &result); err != nil {
+			return nil, Result{}, err
+		}
+	}
+	pending = append(d.records(), pending...)
 	if err := h.advance(d, a.step, Checkpoint{Root: target, Stale: d.head.Stale}, true); err != nil {
 		return nil, Result{}, err
 	}
@@ -183,8 +198,12 @@ func mayHoldRebuildable(e Edit) bool {
 	return e.Rebuildable != "" || e.From == tree.Dir && e.To != tree.Dir
 }
 
+func (h *History) merger(opts Options) *merge.Merger {
+	return &merge.Merger{Trees: h.Trees, Workspace: h.Workspace, Paths: opts.Paths, Force: opts.Force, Keep: opts.Keep}
+}
+
 func (h *History) plan(a aim, opts Options, present Checkpoint) (tree.Entry, Result, error) {
-	m := &merge.Merger{Trees: h.Trees, Workspace: h.Workspace, Paths: opts.Paths, Force: opts.Force, Keep: opts.Keep}
+	m := h.merger(opts)
 	target, err := a.target(m, present.Root)
 	if err != nil {
 		return target, Result{}, err
@@ -232,11 +251,11 @@ func (h *History) apply(i *intent, resume bool) tree.Outcome {
 		From: i.step.Before.Root, To: i.step.After.Root,
 		RecordedTimes: i.recordedTimes, Temp: i.temp, Resume: resume, Progress: h.Progress,
 	}
-	outcome := h.Trees.Apply(h.Workspace, plan)
+	outcome := h.writeFiles(i, plan)
 	if outOfSpace(outcome) {
 		h.store.UseReserve()
 		plan.Resume = true
-		outcome = h.Trees.Apply(h.Workspace, plan)
+		outcome = h.writeFiles(i, plan)
 	}
 	return outcome
 }
@@ -265,7 +284,8 @@ func (h *History) carryOut(i *intent, result *Result) error {
 		d := &draft{head: i.step.Before, nextID: i.step.ID}
 		after := i.step.After
 		// With recorded times, all written, the files are the intended tree.
-		if !i.recordedTimes || outcome.Approximate || len(outcome.Problems) > 0 {
+		// A commit does without a second scan too, and leaves the times to the next one.
+		if !i.recordedTimes && i.step.Kind != KindCommit || outcome.Approximate || len(outcome.Problems) > 0 {
 			var err error
 			if after, err = h.scan(d, after.Stale || !slices.ContainsFunc(result.Edits, mayHoldRebuildable)); err != nil {
 				return err

@@ -36,6 +36,9 @@ func (h *History) Check() (c Checked, err error) {
 			return err
 		}
 		c.Steps, c.JournalDamage = len(h.log.Steps), h.log.Damaged
+		for _, s := range h.log.lanes {
+			c.Steps += len(s.log.Steps)
+		}
 		found := h.losses()
 		if len(found) == 0 {
 			return nil
@@ -44,6 +47,7 @@ func (h *History) Check() (c Checked, err error) {
 			if _, err := h.scan(h.newDraft(), false); err != nil {
 				return err
 			}
+			h.saveStagesAgain()
 			return h.store.Sync()
 		}); err != nil {
 			h.notify("nothing could be saved again from the workspace: %v", err)
@@ -93,6 +97,12 @@ func (h *History) losses() (list []Loss) {
 	for _, run := range h.log.Runs {
 		step = run.firstStep
 		_ = walker.Walk(run.Tree.Root, run.Tree.Evicted)
+	}
+	for _, s := range h.log.lanes {
+		step = s.id
+		for _, c := range s.checkpoints() {
+			_ = walker.Walk(c.Root, false)
+		}
 	}
 	slices.SortFunc(list, func(a, b Loss) int { return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Step, b.Step)) })
 	return slices.Compact(list)

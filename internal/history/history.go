@@ -20,6 +20,8 @@ var ErrEmpty = errors.New("this workspace has no history yet; `belay run` or `be
 type Config struct {
 	State, Workspace string
 	Rules            tree.Rules
+	// Stage names the stage whose steps are meant, if not the workspace's own.
+	Stage string
 	// SharedGit is the git folder of a linked worktree, to be saved with it.
 	SharedGit string
 	Retention Retention
@@ -51,7 +53,9 @@ type Config struct {
 type History struct {
 	Config
 	Trees *tree.Trees
-	store *store.Store
+	store laneStore
+	// staging is nil unless this is a stage's History.
+	staging *staging
 
 	mu       sync.Mutex
 	log      Log
@@ -82,7 +86,11 @@ func open(config Config, openStore func(state, workspace string) (*store.Store, 
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	return &History{Config: config, Trees: tree.New(s), store: s}, nil
+	h := &History{Config: config, Trees: tree.New(s), store: laneStore{Store: s}}
+	if config.Stage != "" {
+		return h.openStage()
+	}
+	return h, nil
 }
 
 // Close ends the use of the history.
@@ -99,6 +107,7 @@ func (h *History) Close() error {
 	if h.scanner != nil {
 		h.scanner.StopWatching()
 	}
+	h.closeStage()
 	return h.store.Close()
 }
 
@@ -109,6 +118,9 @@ func (h *History) notify(format string, args ...any) {
 }
 
 func (h *History) read() error {
+	if h.staging != nil {
+		return h.readLane()
+	}
 	entries, err := h.store.Read()
 	if err == nil {
 		h.log.add(entries)
@@ -134,7 +146,7 @@ func (h *History) Log() (*Log, error) {
 
 // vanished reports whether the workspace's deletion is yet to be recorded.
 func (h *History) vanished() bool {
-	if h.log.head == nil || !h.log.head.Root.Exists() {
+	if h.staging != nil || h.log.head == nil || !h.log.head.Root.Exists() {
 		return false
 	}
 	_, err := os.Lstat(h.Workspace)

@@ -21,6 +21,7 @@ type Log struct {
 	within    []Checkpoint // of the step to come
 	action    action
 	retention retention
+	lanes     []*lane // oldest first
 }
 
 // smallestStep is less than the bytes that any step takes in the journal.
@@ -109,6 +110,8 @@ func (l *Log) addRecord(record []byte, seen texts) bool {
 		if run := l.Run(id); run != nil {
 			run.trust.add(t)
 		}
+	case tagStage, tagInStage, tagBase, tagHandoff:
+		return l.addToLane(record, seen)
 	case tagRetention:
 		stored := readRetention(r)
 		if r.Err() != nil {

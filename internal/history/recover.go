@@ -9,6 +9,13 @@ import (
 // then runs with no last step. It also records that the workspace is gone, so
 // that there is a step to take back.
 func (h *History) recover() error {
+	if h.staging != nil {
+		return h.recoverStage()
+	}
+	return h.recoverSteps()
+}
+
+func (h *History) recoverSteps() error {
 	if i := h.log.intent; i != nil {
 		if err := h.resume(*i); err != nil {
 			return fmt.Errorf("finish the interrupted %s: %w", i.step.Kind, err)

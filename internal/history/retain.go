@@ -77,7 +77,7 @@ func (h *History) GC(dryRun bool) (c Collected, err error) {
 // succeeded, so its own failure is only told.
 func (h *History) retainIfDue() {
 	r, k, now := h.rule(), h.log.retention, h.Now()
-	if len(h.log.Steps) == 0 || h.log.Damaged > 0 {
+	if len(h.log.Steps) == 0 || h.log.Damaged > 0 || h.staging != nil {
 		return
 	}
 	size, rested := h.store.Size(), now.Sub(k.ranAt) >= r.grace()
@@ -227,7 +227,7 @@ func (h *History) retain(asked, dryRun bool) (Collected, error) {
 		c.Lowered, k.raised = h.Retention.MaxSize != 0 && rule != h.Retention, h.Raised
 	}
 	var protected, young, dropped []*unit
-	for _, u := range log.units() {
+	for _, u := range append(log.units(), log.laneUnits(now, rule.Keep)...) {
 		switch {
 		case u.protected:
 			protected = append(protected, u)
@@ -361,7 +361,11 @@ func (h *History) drop(log *Log, dropped []*unit, m *marker, thorough bool) erro
 	if records = append(records, withinRecords(log.within)...); log.action.turn != 0 {
 		records = append(records, log.action.record(0))
 	}
-	if err := h.store.Rewrite(records); err != nil {
+	lanes, err := h.dropLanes(log, k.ranAt, gone)
+	if err != nil {
+		return err
+	}
+	if err := h.store.Rewrite(append(records, lanes...)); err != nil {
 		return err
 	}
 	if err := h.read(); err != nil {

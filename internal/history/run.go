@@ -163,13 +163,13 @@ func (h *History) endRun(d *draft, id RunID, status int, flags Flags) error {
 		return err
 	}
 	actual := present.Root
-	if beat, ok := h.store.LastBeat(int(id)); ok && flags&Interrupted != 0 {
+	if beat, ok := h.store.LastBeat(int(id)); ok && flags&Interrupted != 0 && h.staging == nil {
 		// What is newer than the run is left for the next step.
 		if root, err := h.scanner.AsOf(beat.Add(2*beatEvery), d.head.Root); err == nil {
 			present.Root = root
 		}
 	}
-	if h.resting() {
+	if h.staging == nil && h.resting() {
 		if err := h.advanceAtRest(d, present); err != nil {
 			return err
 		}

@@ -125,6 +125,8 @@ func (id RunID) String() string {
 type Step struct {
 	ID  int
 	Run RunID
+	// Stage names the stage that it is a step of, if any.
+	Stage string
 	// Turn counts the prompts of a run from 1. A command is a single turn.
 	Turn int
 	// Time is when the step ended.

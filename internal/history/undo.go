@@ -79,7 +79,7 @@ func (h *History) pick(sel Selection, all []Step, d *draft, paths tree.Paths) (s
 	undone := h.log.Undone()
 	standing := func(s *Step) bool {
 		if !s.Counts.Any() || undone[s.ID] {
-			return false
+			return s.isHandoff() && !undone[s.ID] && len(paths) == 0
 		}
 		touches, err := h.Touches(s, paths)
 		return touches || err != nil
@@ -123,8 +123,10 @@ func (h *History) pick(sel Selection, all []Step, d *draft, paths tree.Paths) (s
 	}
 	var latest *Step
 	if run == 0 {
-		if latest = lastStep(all, func(s *Step) bool { return s.Kind == KindCommand && standing(s) }); latest == nil {
+		if latest = lastStep(all, func(s *Step) bool { return (s.Kind == KindCommand || s.isHandoff() && !sel.Turn) && standing(s) }); latest == nil {
 			return nil, "", errors.New("no run is left to take back; `belay log` lists the steps, and `belay undo N` takes back one")
+		} else if latest.isHandoff() {
+			return one(latest)
 		}
 		run = latest.Run
 	}
@@ -193,14 +195,18 @@ func (h *History) Restore(at Point, opts Options) (Result, error) {
 		if err := h.checkPaths(opts.Paths, at, goal, d.head); err != nil {
 			return aim{}, err
 		}
-		return aim{
-			step: Step{Run: h.run, Kind: KindRestore, Author: User, Label: "restore " + at.String()},
-			goal: goal, fresh: goal.known() == merge.Exact,
-			target: func(m *merge.Merger, present tree.Entry) (tree.Entry, error) {
-				return m.Restore(present, goal.Root, goal.known())
-			},
-		}, nil
+		return h.restoring(goal, "restore "+at.String()), nil
 	})
+}
+
+func (h *History) restoring(goal Checkpoint, label string) aim {
+	return aim{
+		step: Step{Run: h.run, Kind: KindRestore, Author: User, Label: label},
+		goal: goal, fresh: goal.known() == merge.Exact,
+		target: func(m *merge.Merger, present tree.Entry) (tree.Entry, error) {
+			return m.Restore(present, goal.Root, goal.known())
+		},
+	}
 }
 
 // checkPaths refuses a path that neither tree has, which is a slip of the pen.

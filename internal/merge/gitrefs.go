@@ -32,6 +32,8 @@ type repo struct {
 	wanted, now refs
 	// stayed holds the refs that the step changed and that do not go back.
 	stayed map[string]bool
+	// forced holds those that go back although they have moved since.
+	forced map[string]bool
 	// byFile is set if the files that hold refs can simply be put back.
 	byFile bool
 	// worktrees starts with the main one.
@@ -73,7 +75,7 @@ func (m *Merger) readRefs(dir tree.Entry) (all refs, sound bool, err error) {
 
 // survey decides what becomes of each ref and each HEAD.
 func (m *Merger) survey(s sides) (*repo, error) {
-	r := &repo{Merger: m, sides: s, stayed: map[string]bool{}}
+	r := &repo{Merger: m, sides: s, stayed: map[string]bool{}, forced: map[string]bool{}}
 	before, _, err := m.readRefs(s.before)
 	if err != nil {
 		return nil, err
@@ -138,6 +140,12 @@ func (r *repo) decideRefs(before, after refs) {
 		now, hasNow := r.now[name]
 		switch {
 		case old == left && hadOld == hadLeft, now == old && hasNow == hadOld, name == stashRef && r.stash != nil:
+		case (now != left || hasNow != hadLeft) && r.forward && !strings.HasPrefix(name, "refs/remotes/"):
+			if r.forced[name] = r.diverges(name, movedOnBothSides(old)); !r.forced[name] {
+				r.stayed[name] = true
+			} else if r.wanted[name] = old; !hadOld {
+				delete(r.wanted, name)
+			}
 		case now != left || hasNow != hadLeft:
 			r.stay(name, "moved again since")
 		case r.restoresShared() && !r.wasCheckedOutHere(name) && now != "":

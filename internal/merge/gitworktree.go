@@ -109,7 +109,7 @@ func (r *repo) decideHead(w *worktree, before, after refs, tableMoved bool) {
 	case w.foreign && r.added(w):
 		r.Kept = append(r.Kept, Note{path.Join(r.path, w.dir), "a worktree outside the workspace; if that is gone, run `git worktree prune`"})
 	case w.foreign || tableMoved:
-	case h.present != h.after || r.now.resolve(h.present) != after.resolve(h.after):
+	case h.present != h.after || r.now.resolve(h.present) != after.resolve(h.after) && !r.forced[strings.TrimPrefix(h.present, "ref: ")]:
 		reason = "moved again since"
 	case before.resolve(h.before) != "" && r.wanted.resolve(h.before) == "":
 		reason = "its old branch has been deleted since"
@@ -191,8 +191,11 @@ func (r *repo) takeIndex(dir tree.Entry, w *worktree) (tree.Entry, error) {
 	case err != nil || !w.returns || s.before.Same(s.after) || s.before.Kind == tree.Omitted || s.present.Kind != tree.File:
 	case sameIndex(r.Trees, s.after, s.present, beside):
 		dir, _, err = r.Trees.Set(dir, rel, s.before)
-	case !sameIndex(r.Trees, s.before, s.after, beside) && !sameIndex(r.Trees, s.before, s.present, beside):
+	case sameIndex(r.Trees, s.before, s.after, beside) || sameIndex(r.Trees, s.before, s.present, beside):
+	case !r.forward:
 		r.keep(s, "other changes were staged since")
+	case r.diverges(rel, "git's index was changed on both sides"):
+		dir, _, err = r.Trees.Set(dir, rel, s.before)
 	}
 	return dir, err
 }

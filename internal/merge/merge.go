@@ -42,6 +42,9 @@ type Merger struct {
 
 	known     Known
 	restoring bool
+	// forward is set by Forward, and inGit then holds the conflicts that diverges found.
+	forward bool
+	inGit   map[string]bool
 	// rebuildable is the rebuildable folder that is being merged.
 	rebuildable string
 }

@@ -33,6 +33,7 @@ func cageKeys() []key {
 		{name: "protect", shape: stringList, example: `["/scripts/on-save.sh"]`, parse: parseProtect},
 		{name: "cage", shape: oneString, example: `"landlock"`, parse: parseCage},
 		textKey("user", `"agent"`, checkUser, func(p *Policy) *string { return &p.User }),
+		stageKey(),
 		limitKey("memory", stringOrInteger, `"8G"`, parseMemory, func(p *Policy) *int64 { return &p.Memory }),
 		limitKey("procs", number, "1000", parseProcs, func(p *Policy) *int { return &p.Procs }),
 		limitKey("cpus", number, "1.5", parseCPUs, func(p *Policy) *float64 { return &p.CPUs }),

@@ -38,6 +38,8 @@ type Policy struct {
 	// Cage is CageFull or CageLandlock.
 	Cage string
 	User string
+	// Stage names the stage that a run works in, if any.
+	Stage string
 
 	// GitRemotes names the remotes that belay serves, and Push what may pass to them.
 	GitRemotes []string

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"net"
 	"os"
@@ -33,11 +34,12 @@ func pauseGreeting() greeting { return greeting{'s', 't', 'o', 'p'} }
 
 func approvalGreeting() greeting { return greeting{'o', 'p', 'e', 'n'} }
 
-func requestGreeting() (g greeting) {
+// requestGreeting differs between stages, since a supervisor serves only its own.
+func (w *Workspace) requestGreeting() (g greeting) {
 	binary.LittleEndian.PutUint32(g[:], wire.Shape[struct {
 		Request
 		answer
-	}]())
+	}]()^crc32.ChecksumIEEE([]byte(w.Stage)))
 	return g
 }
 
@@ -128,7 +130,7 @@ func (w *Workspace) greet(socket string, want greeting) (*net.UnixConn, error) {
 // and nothing has been done.
 func (w *Workspace) AskSupervisor(req Request) (_ Reply, asked bool, _ error) {
 	for _, socket := range w.sockets() {
-		conn, err := w.greet(socket, requestGreeting())
+		conn, err := w.greet(socket, w.requestGreeting())
 		if err != nil {
 			continue
 		}
@@ -192,7 +194,7 @@ func (s *supervisor) serveControl(conn net.Conn) {
 			_, _ = conn.Write(want[:])
 			return
 		}
-	case requestGreeting():
+	case s.requestGreeting():
 		s.serve(func() {
 			// A client that stalls must not keep the run from ending.
 			_ = conn.SetDeadline(time.Now().Add(clientPatience))

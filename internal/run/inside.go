@@ -228,7 +228,9 @@ func (s *supervisor) hook(name string, env []string, event []byte) (*response, e
 	if err != nil {
 		s.notify(err.Error())
 	}
+	news := s.workspaceNews(e)
 	r, err := s.answerAgent(d.Name, e, env, conversation)
+	r.Reply.Context = paragraphs(r.Reply.Context, news)
 	if err != nil || len(r.Jobs) == 0 && r.Reply == (agent.Reply{}) {
 		return nil, err
 	}

@@ -44,13 +44,13 @@ type guarding struct {
 // openGuard makes the run's guard. It needs s.audit, and the cage only later.
 func (s *supervisor) openGuard() {
 	files := cageFiles{view: func() ([]string, string) {
-		return append(s.cage.TempDirs(), s.Path, s.history.SharedGit), s.cage.Root()
+		return append(s.cage.TempDirs(), s.workDir(), s.history.SharedGit), s.cage.Root()
 	}}
 	for _, hidden := range s.Policy.Hide {
 		files.hidden = append(files.hidden, hidden, realPath(hidden))
 	}
 	n := &notifier{Workspace: s.Workspace, audit: s.audit, failed: s.notify}
-	place := guard.Place{Workspace: s.Path, Home: s.Env.Home, Files: files, Served: s.Policy.GitRemotes}
+	place := guard.Place{Workspace: s.workDir(), Home: s.Env.Home, Files: files, Served: s.Policy.GitRemotes}
 	for _, granted := range s.Policy.Write {
 		place.Lasting = append(place.Lasting, realPath(granted))
 	}

@@ -21,6 +21,7 @@ const (
 	Untrash
 	Release // of the held file at the path Name
 	Rewind  // which only Workspace.Rewind carries out
+	Reset   // of a stage to its base
 )
 
 // A Request is an Op with the arguments that it takes.
@@ -110,6 +111,8 @@ func perform(h *history.History, req Request) (Reply, error) {
 		result, err = h.Untrash(req.Options)
 	case Release:
 		result, err = h.Release(req.Name, req.Options)
+	case Reset:
+		result, err = h.Reset(req.Options)
 	default:
 		err = fmt.Errorf("the run's supervisor does not know operation %d; let the run end, and try again", req.Op)
 	}

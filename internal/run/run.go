@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -72,6 +73,8 @@ type supervisor struct {
 	guard   *guarding
 	remotes remotes
 	agent   *agentRun // nil without a profile
+	// follower is nil unless the run is in a stage.
+	follower *follower
 
 	withheld []string
 	// badProxy is why no host can be reached, if the environment names a proxy that
@@ -97,8 +100,10 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	failed := Outcome{Status: StatusFailed}
 	redact := w.Redactor().Redact
 	cmd.Label = redact(cmd.Label)
-	s := &supervisor{Workspace: w, steps: newSteps(cmd)}
-	if err := s.openHistory(); err != nil {
+	s := &supervisor{Workspace: w.InStage(cmp.Or(w.Stage, w.Policy.Stage)), steps: newSteps(cmd)}
+	opened := cmd.Saving()
+	err := s.openHistory()
+	if opened(); err != nil {
 		return failed, err
 	}
 	s.onClose(func() { _ = s.history.Close() })
@@ -135,7 +140,7 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	})
 	defer closeControl()
 	done := cmd.Saving()
-	err := s.history.Begin(cmd.Label, func(id history.RunID) (err error) {
+	err = s.history.Begin(cmd.Label, func(id history.RunID) (err error) {
 		s.id, s.audit.Run = id, id.String()
 		control, err = w.listen(id)
 		return err
@@ -208,6 +213,9 @@ func (s *supervisor) openHistory() error {
 			return s.pauseOther(id)
 		})
 	}
+	if s.Stage != "" {
+		return s.enterStage(config)
+	}
 	s.history, err = history.Create(config)
 	return err
 }
@@ -215,6 +223,7 @@ func (s *supervisor) openHistory() error {
 // supervise runs the command, and serves requests until it has ended.
 func (s *supervisor) supervise(control net.Listener) (Outcome, error) {
 	s.history.Follow(s.cage.PID())
+	defer s.followWorkspace()()
 	go accept(control, 1024, s.serveControl)
 	go accept(s.cage.Listener(), maxInsideClients, s.serveInside)
 	watch := time.AfterFunc(watchAfter, func() {

@@ -24,6 +24,9 @@ func (s *supervisor) beginCage(cmd Command) (err error) {
 	if p.Cage == policy.CageLandlock {
 		spec.Tier = cage.Landlock
 	}
+	if err := s.applyStage(&spec); err != nil {
+		return err
+	}
 	// Limits come first: they may move this process to another cgroup, or make it root for a moment.
 	if err := s.prepareLimits(&spec); err != nil {
 		return err
@@ -55,6 +58,9 @@ func (s *supervisor) completeSpec(spec *cage.Spec) error {
 		return err
 	}
 	s.agent.completeSpec(spec)
+	if err := s.applyStage(spec); err != nil {
+		return err
+	}
 	return s.prepareHome(spec)
 }
 

@@ -21,6 +21,8 @@ type Workspace struct {
 	Path   string
 	Env    policy.Env
 	Policy policy.Policy
+	// Stage names the stage whose steps are meant, if not the workspace's own.
+	Stage string
 
 	// These are as in history.Config, and may be nil.
 	Notify   func(message string)
@@ -44,7 +46,7 @@ func WithHistory(env policy.Env, path string) string {
 func (w *Workspace) config() (history.Config, error) {
 	p, shared := &w.Policy, sharedGit(w.Path)
 	config := history.Config{
-		State: w.Env.StateDir, Workspace: w.Path, SharedGit: shared,
+		State: w.Env.StateDir, Workspace: w.Path, SharedGit: shared, Stage: w.Stage,
 		Rules:     tree.Rules{Limits: tree.Limits{MaxFileSize: p.MaxFileSize, MaxRebuildableSize: p.MaxRebuildableSize}},
 		Retention: history.Retention{Keep: p.Keep, KeepRebuildable: p.KeepRebuildable, MaxSize: p.MaxStoreSize},
 		Pause:     func(live []history.RunID) (func(), error) { return pauseAll(live, w.pauseOther) },

@@ -106,7 +106,11 @@ func (a *applier) tempName(dir int) place {
 
 // atPath does the step for a folder that is named by an absolute path.
 func (a *applier) atPath(path string, s step) {
-	parent, err := absolute(filepath.Dir(path)).open(unix.O_PATH|unix.O_DIRECTORY, 0)
+	dir := filepath.Dir(path)
+	if filepath.Base(path) == "." {
+		dir += "/" // the folder is its own parent, and may be reached through /proc
+	}
+	parent, err := absolute(dir).open(unix.O_PATH|unix.O_DIRECTORY, 0)
 	if err != nil {
 		a.problem(s.path, err)
 		return

@@ -141,6 +141,8 @@ func (a *applier) create(at place, s step) (err error) {
 		err = unix.Symlinkat(s.To.Target, at.dir, at.name)
 	case FIFO:
 		err = unix.Mknodat(at.dir, at.name, unix.S_IFIFO|0o600, 0)
+	case Whiteout:
+		err = unix.Mknodat(at.dir, at.name, unix.S_IFCHR, 0)
 	}
 	if err != nil {
 		return err

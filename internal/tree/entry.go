@@ -24,6 +24,8 @@ const (
 	Symlink
 	FIFO
 	Omitted // something is there, but the tree does not hold it
+	// Whiteout is only in the upper folder of an overlay, where it marks a deletion.
+	Whiteout
 )
 
 // A Reason says why an entry is Omitted. The values are stored.
@@ -161,7 +163,7 @@ func appendRef(b []byte, ref Ref) []byte { return append(append(b, ref.Depth), r
 
 // ReadEntry reads what AppendEntry wrote.
 func ReadEntry(r *wire.Reader) Entry {
-	e := Entry{Name: r.Text(), Kind: Kind(r.UintMax(uint64(Omitted)))}
+	e := Entry{Name: r.Text(), Kind: Kind(r.UintMax(uint64(Whiteout)))}
 	switch e.Kind {
 	case Absent:
 		return e

@@ -33,6 +33,9 @@ const (
 // agent could take a folder out of its steps by writing a tag.
 func (p *pass) isRebuildable(sc *scope, h *handle, n *node) bool {
 	path := sc.pathOf(n)
+	if p.beneath != nil && p.beneath(path).Rebuildable {
+		return true
+	}
 	if p.scanned {
 		return p.rebuildable[path] || isRebuildableName(n.Name) && p.ignored(sc.folder, n.Name)
 	}

@@ -118,7 +118,7 @@ func (p *pass) update(sc *scope, at place, n *node, m mark, st *status, err erro
 		case isGone(err):
 			p.replace(n, node{})
 			return
-		case p.excluded(sc, n, err != nil || st.kind == Dir):
+		case (st.kind != Whiteout || p.beneath == nil) && p.excluded(sc, n, err != nil || st.kind == Dir):
 			p.omit(n, Excluded)
 			return
 		case err == nil:
@@ -188,8 +188,10 @@ func (p *pass) save(sc *scope, at place, n *node, m mark, st *status) (err error
 		if e.Target, err = at.readlink(); err != nil {
 			return err
 		}
-	case Omitted:
-		e = Entry{Kind: Omitted, Why: Special}
+	case Omitted, Whiteout:
+		if st.kind == Omitted || p.beneath == nil {
+			e = Entry{Kind: Omitted, Why: Special}
+		}
 	}
 	p.replace(n, node{Entry: e, ctime: st.ctime})
 	return nil
@@ -317,6 +319,9 @@ func (p *pass) examineEntries(sc *scope, h *handle, marks map[string]mark, all b
 			p.examine(sc, place{h.fd, first.Name}, first, marks[first.Name], nil)
 			f.ignoreFile, f.ignore = first.Entry, nil
 		}
+	}
+	if p.beneath != nil && first == nil && !f.ignoreFile.Exists() {
+		f.ignoreFile = p.beneath(Join(sc.path, ".gitignore"))
 	}
 	var b *batch
 	if all || len(marks) > 1 {

@@ -41,6 +41,8 @@ type Scanner struct {
 
 	watcher *watcher
 	writers *writers
+	beneath func(path string) Entry // see Over
+	changed func()                  // see Notify
 }
 
 // NewScanner returns a Scanner for the folder at path, which remembers between
@@ -178,8 +180,8 @@ func (s *Scanner) Omissions() (list []Omission) {
 // watches, or the default share of this user's if limit is 0; folders past that
 // are scanned each time, and so is everything if no watcher can be had.
 func (s *Scanner) Watch(limit int) {
-	if s.watcher == nil {
-		s.watcher = newWatcher(limit)
+	if s.watcher == nil && s.beneath == nil {
+		s.watcher = newWatcher(limit, s.changed)
 	}
 	if s.writers == nil {
 		s.writers = newWriters(s.path)

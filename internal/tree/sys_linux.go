@@ -43,6 +43,10 @@ func toStatus(st *unix.Stat_t) status {
 		s.kind, s.perm = Symlink, 0o777
 	case unix.S_IFIFO:
 		s.kind = FIFO
+	case unix.S_IFCHR:
+		if st.Rdev == 0 {
+			s.kind = Whiteout
+		}
 	}
 	return s
 }

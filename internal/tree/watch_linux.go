@@ -49,7 +49,7 @@ type watcher struct {
 }
 
 // newWatcher returns nil if the kernel grants none.
-func newWatcher(limit int) *watcher {
+func newWatcher(limit int, changed func()) *watcher {
 	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
 	if err != nil {
 		return nil
@@ -65,13 +65,13 @@ func newWatcher(limit int) *watcher {
 		events: map[eventKey]mark{}, folders: map[int32][]*folder{},
 		lost: true, // nothing is known of the time before
 	}
-	go w.drainAlways()
+	go w.drainAlways(changed)
 	return w
 }
 
 func (w *watcher) close() { _ = w.file.Close() }
 
-func (w *watcher) drainAlways() {
+func (w *watcher) drainAlways(changed func()) {
 	conn, err := w.file.SyscallConn()
 	for err == nil {
 		err = conn.Read(func(uintptr) bool {
@@ -79,6 +79,9 @@ func (w *watcher) drainAlways() {
 			defer w.mu.Unlock()
 			return w.drain()
 		})
+		if changed != nil {
+			changed()
+		}
 		time.Sleep(drainPause)
 	}
 }

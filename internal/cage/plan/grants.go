@@ -67,7 +67,7 @@ func (p *planner) check(q request, writables []string) error {
 		return q.errorf("not an absolute path")
 	}
 	for _, r := range p.private {
-		if withinAny(q.path, p.aliases(r.path)) {
+		if withinAny(q.path, p.aliases(r.path)) && (p.policy.Stage == "" || !within(q.path, p.policy.Stage+"/files")) {
 			return q.errorf("%q holds belay's own files, which no cage may reach", r.path)
 		}
 	}

@@ -31,6 +31,8 @@ type Policy struct {
 	// Names is set if the supervisor answers lookups at [Resolver].
 	Names bool
 	HomeView
+	// Stage is the folder, among the private ones, with the files that stand for the workspace.
+	Stage string
 }
 
 // Host holds the facts about the machine.

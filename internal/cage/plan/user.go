@@ -186,6 +186,9 @@ func (p *planner) leaveRoot(requests []request) error {
 			remap(q.resolved, false)
 		}
 	}
+	if p.policy.Stage != "" {
+		remap(p.resolve(p.policy.Stage), true)
+	}
 	if refused != nil {
 		return refused
 	}

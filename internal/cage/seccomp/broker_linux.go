@@ -36,6 +36,10 @@ type Broker struct {
 	Granted []string // the host's sockets that may be reached
 	Scratch []string // folders whose file system only the cage has
 
+	// Overlay is where a stage's overlay is mounted, if there is one.
+	Overlay       string
+	overlayDevice uint64
+
 	Options Options
 
 	Supervisor Supervisor
@@ -98,6 +102,12 @@ func (b *Broker) Prepare() error {
 			return fmt.Errorf("folder %q: %w", name, err)
 		}
 		b.scratch[st.Dev] = true
+	}
+	if b.Overlay != "" {
+		if err := unix.Stat(b.Overlay, &st); err != nil {
+			return fmt.Errorf("stage %q: %w", b.Overlay, err)
+		}
+		b.overlayDevice = st.Dev
 	}
 	proc.SetAction(InterruptSignal, proc.ActionOf(InterruptSignal).Interrupting())
 	if b.Options.Shared {
@@ -195,7 +205,7 @@ func (c *call) ordinary() bool {
 	case c.broker.Options.Shared:
 		return false
 	case c.isRename():
-		return c.rewriteTarget() == ""
+		return c.rewriteTarget() == "" && !c.movesStagedFolder()
 	case c.call == unix.SYS_CONNECT && !c.broker.Options.Sockets:
 		family, err := c.peek(span(c.args[1], 2))
 		return err != nil || !c.broker.Network || binary.NativeEndian.Uint16(family) == unix.AF_UNIX
@@ -264,6 +274,8 @@ func (c *call) perform() (int, error) {
 	case c.isRename():
 		if name := c.rewriteTarget(); name != "" {
 			return 0, c.rewrite(name)
+		} else if c.broker.Overlay != "" {
+			return 0, c.renameStaged()
 		}
 		return 0, errContinue
 	}

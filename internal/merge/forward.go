@@ -1,0 +1,58 @@
+package merge
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+// Forward returns present with the change from base to view, which is taking back the
+// change from view to base. It differs from Revert in that git's work is not left behind
+// with a note: a branch or an index that both sides have changed is a conflict.
+func (m *Merger) Forward(present, base, view tree.Entry) (tree.Entry, error) {
+	m.forward = true
+	merged, err := m.Revert(present, view, base, Exact)
+	for i := range m.Conflicts {
+		if c := &m.Conflicts[i]; !m.inGit[c.Path] {
+			s, lookupErr := m.at(sides{"", view, base, present}, c.Path)
+			c.Reason, err = disagreement(s), cmp.Or(err, lookupErr)
+		}
+	}
+	return merged, err
+}
+
+func disagreement(s sides) string {
+	switch {
+	case !s.before.Exists():
+		return "deleted in the stage, and changed in the workspace"
+	case !s.present.Exists():
+		return "changed in the stage, and deleted in the workspace"
+	case s.before.Kind != s.present.Kind:
+		return "a different kind of file on each side"
+	case !s.after.Exists():
+		return "created on both sides"
+	}
+	return "changed on both sides, in ways that cannot be merged"
+}
+
+// diverges notes a conflict in a git folder, if this is a forward merge. It reports
+// whether the view's side is to be taken.
+func (r *repo) diverges(rel, reason string) (forced bool) {
+	if !r.forward {
+		return false
+	}
+	path := tree.Join(r.path, rel)
+	if r.inGit == nil {
+		r.inGit = map[string]bool{}
+	}
+	r.inGit[path], r.Conflicts = true, append(r.Conflicts, Note{path, reason})
+	return r.Force
+}
+
+func movedOnBothSides(staged string) string {
+	if staged == "" {
+		return "deleted in the stage, and moved in the workspace"
+	}
+	return fmt.Sprintf("moved on both sides; after --keep, `git merge %.12s` joins the stage's commits", staged)
+}

@@ -1,0 +1,114 @@
+package stage
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/belay-sh/belay/internal/merge"
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+// Follow brings into the view what has changed in real, the workspace's tree, at the
+// paths that the stage has not written. It returns the new base. It goes by the last
+// Scan, so a path written since real changed keeps the older base: that can cause a
+// conflict, and cannot lose an edit.
+func (f *Folder) Follow(base, real tree.Entry) (tree.Entry, error) {
+	if f.IsCopy() {
+		return f.followInCopy(base, real)
+	}
+	f.Behind = false
+	next, err := f.layers.rebase(base, real, f.scanned)
+	if err != nil || f.Mounted == "" {
+		return next, err
+	}
+	// The overlay goes on showing what it found under a name that was in use at the refresh.
+	stuck := map[string]tree.Entry{}
+	err = f.Trees.Compare(base, next, tree.Filter{}, func(c tree.Change) error {
+		if !shows(filepath.Join(f.Mounted, c.Path), c.To) {
+			stuck[c.Path] = c.From
+		} else if c.From.IsDir() && c.To.IsDir() {
+			return nil
+		}
+		return fs.SkipDir
+	})
+	if f.Behind = len(stuck) > 0; err != nil || !f.Behind {
+		return next, err
+	}
+	return f.Trees.SetAll(next, stuck)
+}
+
+func shows(path string, e tree.Entry) bool {
+	switch info, err := os.Lstat(path); {
+	case err != nil:
+		return !e.Exists() || !errors.Is(err, fs.ErrNotExist)
+	case e.Kind == tree.File:
+		return info.Size() == e.Size && info.ModTime().UnixNano() == e.ModTime
+	}
+	return e.Exists()
+}
+
+// Prune lets the paths follow real again that the stage has written and left as they
+// were. It goes by the last Scan, and the overlay must not be mounted.
+func (f *Folder) Prune(base, real tree.Entry) error {
+	if f.IsCopy() {
+		return nil
+	}
+	pruned, err := f.layers.prune("", base, real, f.scanned)
+	if err != nil || pruned == f.scanned {
+		return err
+	}
+	if err := problem(f.Trees.Apply(f.Files(), tree.Plan{From: f.scanned, To: pruned, RecordedTimes: true, Temp: tempPrefix})); err != nil {
+		return err
+	}
+	f.scanned = pruned
+	return nil
+}
+
+// alike is Entry.Same but for the owner, which a copy cannot always keep.
+func alike(a, b tree.Entry) bool {
+	a.UID, a.GID = b.UID, b.GID
+	return a.Same(b)
+}
+
+func (f *Folder) followInCopy(base, real tree.Entry) (tree.Entry, error) {
+	edits, written := map[string]tree.Entry{}, map[string]tree.Entry{}
+	err := f.Trees.Compare(base, real, tree.Filter{}, func(c tree.Change) error {
+		own, err := f.Trees.Lookup(f.scanned, c.Path)
+		if err != nil || c.From.IsDir() && c.To.IsDir() && own.IsDir() {
+			return err
+		}
+		untouched := own.Same(c.From) && own.Ref == c.From.Ref ||
+			own.Kind == tree.File && c.From.Kind == tree.File && !merge.Significant(f.Trees, tree.Change{Path: c.Path, From: c.From, To: own})
+		switch {
+		case alike(c.From, c.To) || slices.Contains([]tree.Kind{own.Kind, c.From.Kind, c.To.Kind}, tree.Omitted):
+		case !own.IsDir() && own.Same(c.To):
+			edits[c.Path] = c.To
+		case untouched:
+			edits[c.Path], written[c.Path] = c.To, c.To
+		}
+		return fs.SkipDir
+	})
+	if err != nil || len(edits) == 0 {
+		return base, err
+	}
+	view, err := f.Trees.SetAll(f.scanned, written)
+	if err != nil {
+		return base, err
+	}
+	// Whatever the stage writes meanwhile is left alone, and keeps its base.
+	for _, p := range f.Trees.Apply(f.Files(), tree.Plan{From: f.scanned, To: view, Temp: tempPrefix}).Problems {
+		for path := range written {
+			if tree.Within(path, p.Path) || tree.Within(p.Path, path) {
+				delete(edits, path)
+				delete(written, path)
+			}
+		}
+	}
+	if f.scanned, err = f.Trees.SetAll(f.scanned, written); err != nil {
+		return base, err
+	}
+	return f.Trees.SetAll(base, edits)
+}
