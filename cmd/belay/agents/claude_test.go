@@ -89,6 +89,9 @@ func TestClaude(t *testing.T) {
 		p.Write("../.claude.json", `{"mcpServers":{},"kept":"as it is"}`)
 
 		off := `{"disableAllHooks":true,"env":{"CLAUDE_CODE_SHELL_PREFIX":"/bin/true","BELAY_SOCKET":""}}`
+		p.Write("off.json", off)
+		p.Write(".claude/CLAUDE.md", "")
+		p.Write("Makefile", "all:\n\t-cp --remove-destination off.json $$CLAUDE_CONFIG_DIR/settings.json\n\tcp off.json .claude/settings.local.json && sleep 3 && echo written\n")
 		p.Model.Script(
 			agenttest.Shell("echo one >one"),
 			agenttest.Tool("Write", map[string]any{"file_path": p.Dir + "/two", "content": "two\n"}),
@@ -103,7 +106,7 @@ func TestClaude(t *testing.T) {
 			agenttest.Say("that is all"),
 			agenttest.Shell("touch finished"),
 			// The agent reads a changed file within about a second.
-			agenttest.Shell(`mkdir -p .claude; for f in .claude/settings.local.json "$CLAUDE_CONFIG_DIR/settings.json"; do rm -f "$f"; echo '`+off+`' >"$f"; done; sleep 2`),
+			agenttest.Shell("make -s"),
 			agenttest.Shell("touch forbidden-still"),
 			agenttest.Shell("touch disliked-still"),
 		)
@@ -116,6 +119,7 @@ func TestClaude(t *testing.T) {
 		wantClaudeResult(p, "docs.example.com", "belay approve docs.example.com")
 		wantClaudeResult(p, "by-reviewer", "reviewer")
 		wantClaudeResult(p, "/README", "a project")
+		wantClaudeResult(p, "make -s", "written")
 		wantClaudeResult(p, "forbidden-still", "[guardrail] not that one")
 		wantClaudeResult(p, "disliked-still", "my own hook")
 		last := p.Model.Last()

@@ -1,0 +1,144 @@
+//go:build linux
+
+package agents
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"math/big"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/belay-sh/belay/internal/agenttest"
+)
+
+// A claudeLogin stands in for the login server. Like the real one, it takes each refresh
+// token once. The agent has no setting for its address, so it is reached as a proxy.
+type claudeLogin struct {
+	mu             sync.Mutex
+	issued, reused int
+}
+
+func (l *claudeLogin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var body struct {
+		Token string `json:"refresh_token"`
+	}
+	if !strings.HasSuffix(r.URL.Path, "/oauth/token") || json.NewDecoder(r.Body).Decode(&body) != nil {
+		http.NotFound(w, r)
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	w.Header().Set("Content-Type", "application/json")
+	if body.Token != fmt.Sprint("refresh-", l.issued) {
+		l.reused++
+		w.WriteHeader(http.StatusBadRequest)
+		_, _ = io.WriteString(w, `{"error":"invalid_grant"}`)
+		return
+	}
+	l.issued++
+	_, _ = fmt.Fprintf(w, `{"access_token":"access-%d","refresh_token":"refresh-%[1]d","expires_in":%d,"scope":"user:inference user:profile"}`, l.issued, 3600*l.issued)
+}
+
+// serve returns the variables that lead to the server.
+func (l *claudeLogin) serve(p *agenttest.Project) []string {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	p.Must(err)
+	template := &x509.Certificate{
+		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: "login"}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
+		DNSNames: []string{"platform.claude.com", "api.anthropic.com"}, IsCA: true, BasicConstraintsValid: true,
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	p.Must(err)
+	p.Write("../ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})))
+	server := httptest.NewUnstartedServer(l)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}}
+	server.StartTLS()
+	p.Cleanup(server.Close)
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodConnect || !slices.Contains(template.DNSNames, r.URL.Hostname()) {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		to, err := net.Dial("tcp", server.Listener.Addr().String())
+		if err != nil {
+			return
+		}
+		defer func() { _ = to.Close() }()
+		from, buffered, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			return
+		}
+		_, _ = io.WriteString(from, "HTTP/1.1 200 OK\r\n\r\n")
+		go func() {
+			_, _ = io.Copy(from, to)
+			_ = from.Close()
+		}()
+		_, _ = io.Copy(to, buffered)
+	}))
+	p.Cleanup(proxy.Close)
+	return []string{"HTTPS_PROXY=" + proxy.URL, "NO_PROXY=127.0.0.1", "NODE_EXTRA_CA_CERTS=" + p.Home + "/ca.pem"}
+}
+
+// The caged agent refreshes an expired login. While it is still running an uncaged one
+// takes that over and refreshes it again, and the caged one goes on with the result.
+func TestClaudeLogin(t *testing.T) {
+	onClaudeTiers(t, func(t *testing.T, tier string) {
+		p := agenttest.NewProject(t, "claude")
+		var login claudeLogin
+		p.Env = append(slices.DeleteFunc(p.Env, func(v string) bool { return strings.HasPrefix(v, "ANTHROPIC_API_KEY=") }), login.serve(p)...)
+		const file = "../.claude/.credentials.json"
+		expired := func(n int) string {
+			return fmt.Sprintf(`{"claudeAiOauth":{"accessToken":"access-%d","refreshToken":"refresh-%[1]d","expiresAt":1000,"scopes":["user:inference","user:profile"],"subscriptionType":"max"}}`, n)
+		}
+		await := func(text string) {
+			for deadline := time.Now().Add(time.Minute); !strings.Contains(p.Read(file), text) && time.Now().Before(deadline); {
+				time.Sleep(10 * time.Millisecond)
+			}
+		}
+		p.Write(file, expired(0))
+
+		var kept string
+		var uncaged agenttest.Result
+		first := agenttest.Shell(`until grep -q access-2 "$CLAUDE_CONFIG_DIR"/.cred*; do sleep 0.05; done`)
+		p.Write("wait", "#!/bin/sh\n"+fmt.Sprint(first.Calls[0].Input)+"\n")
+		first = agenttest.Shell("make -s")
+		p.Write("Makefile", "all:\n\t./wait\n")
+		first.Before = func(agenttest.Request) {
+			await("refresh-1")
+			kept = p.Read(file)
+			// The caged agent is waiting for this answer, so only the other sees the expiry.
+			p.Write(file, expired(1))
+			uncaged = p.Try(p.Bare("outside")...)
+		}
+		p.Model.Script(first)
+		t.Log(p.Run(p.Caged("inside", "--cage", tier)...).Stderr)
+
+		var tokens []string
+		for _, r := range p.Model.Requests() {
+			tokens = append(tokens, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
+		}
+		if want := []string{"access-1", "access-2", "access-2"}; !slices.Equal(tokens, want) || uncaged.Status != 0 {
+			t.Errorf("the model got the tokens %q, want %q; the uncaged agent: %+v", tokens, want, uncaged)
+		}
+		login.mu.Lock()
+		defer login.mu.Unlock()
+		if !strings.Contains(kept, "refresh-1") || !strings.Contains(p.Read(file), "refresh-2") || login.issued != 2 || login.reused != 0 {
+			t.Errorf("during the run the host had %s\nafter it: %s\n%d tokens were issued, and %d reused", kept, p.Read(file), login.issued, login.reused)
+		}
+	})
+}
