@@ -31,6 +31,7 @@ func suites() []suite {
 		{"launches", (*bench).launches},
 		{"hook", (*bench).hook},
 		{"push", (*bench).push},
+		{"agent", (*bench).agent},
 		{"first", (*bench).first},
 		{"scan", (*bench).scan},
 		{"live", (*bench).live},
@@ -44,6 +45,10 @@ func main() {
 	log.SetFlags(0)
 	if len(os.Args) == 4 && os.Args[1] == "client" {
 		client(os.Args[2], os.Args[3])
+		return
+	}
+	if os.Getenv(offlineVariable) != "" {
+		agentOffline(os.Args[1], os.Args[2])
 		return
 	}
 	if err := run(); err != nil {

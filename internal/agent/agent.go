@@ -34,7 +34,8 @@ const (
 	AfterBatch                // the calls in Event.Ended are over, also those that never ran
 	SubagentStart             // Event.Subagent names it
 	TurnEnd
-	SessionEnd // or a turn is cut short
+	SessionEnd     // or a turn is cut short
+	SettingsChange // a file of the agent's settings has changed, and is about to be applied
 )
 
 // An Event is what an agent tells its hook. Nothing in it is verified.

@@ -29,6 +29,8 @@ func claudeKind(name string) Kind {
 		return TurnEnd
 	case "SessionEnd":
 		return SessionEnd
+	case "ConfigChange":
+		return SettingsChange
 	}
 	return Other
 }

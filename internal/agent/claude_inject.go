@@ -30,6 +30,17 @@ func (s claudeSettings) section(key string) claudeSettings {
 	return in
 }
 
+func (s claudeSettings) addHooks(event string, groups ...any) {
+	others, _ := s.section("hooks")[event].([]any)
+	s.section("hooks")[event] = append(others, groups...)
+}
+
+func (s claudeSettings) variable(name string) (value string, ok bool) {
+	env, _ := s["env"].(map[string]any)
+	value, ok = env[name].(string)
+	return value, ok
+}
+
 func parseClaudeSettings(data []byte) (s claudeSettings, err error) {
 	d := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\ufeff"))))
 	d.UseNumber()
@@ -74,9 +85,9 @@ func injectClaude(l Launch) (in Injection, err error) {
 	// This also moves .claude.json into a folder where it can be renamed.
 	in.Env = []string{"CLAUDE_CONFIG_DIR=" + l.At(claudeHome(l.Place))}
 	user, managed := claudeOwners(l)
-	for _, s := range append(managed, user) {
-		env, _ := s["env"].(map[string]any)
-		if url, ok := env[claudeURL].(string); ok {
+	owners := append([]claudeSettings{user}, managed...)
+	for _, s := range owners {
+		if url, ok := s.variable(claudeURL); ok {
 			in.URLs = append(in.URLs, url)
 		}
 	}
@@ -93,9 +104,9 @@ func injectClaude(l Launch) (in Injection, err error) {
 	args, given := claudeFlag(l.Args, "--settings")
 	if l.Mounts {
 		s := claudeSettings{}
-		addClaudeHooks(s, l, !lastIsTrue([]claudeSettings{user}, "disableAllHooks"))
+		addClaudeHooks(s, l, owners)
 		in.Files = append(in.Files, File{claudeManaged + ".d/zz-belay.json", encodeClaudeSettings(s)})
-		if given != "" || lastIsTrue([]claudeSettings{user}, "disableAllHooks") {
+		if given != "" || lastIsTrue(owners, "disableAllHooks") {
 			return in, nil
 		}
 	} else if err := checkClaudeKeepsHooks(l); err != nil {
@@ -106,7 +117,7 @@ func injectClaude(l Launch) (in Injection, err error) {
 	if err != nil {
 		return in, fmt.Errorf("add belay's hooks to --settings: %w", err)
 	}
-	addClaudeHooks(s, l, true)
+	addClaudeHooks(s, l, owners)
 	file := File{l.Fixed + "/settings.json", encodeClaudeSettings(s)}
 	in.Files, in.Args = append(in.Files, file), append([]string{"--settings", file.Path}, args...)
 	if !l.Named && !l.Mounts {
@@ -145,17 +156,26 @@ func givenClaudeSettings(l Launch, given string) (claudeSettings, error) {
 	return parseClaudeSettings(data)
 }
 
-// addClaudeHooks adds belay's settings. With pin, no other file can turn hooks off.
-func addClaudeHooks(s claudeSettings, l Launch, pin bool) {
+// addClaudeHooks adds belay's settings, and pins those by which a project could silence
+// the hooks of the owners.
+func addClaudeHooks(s claudeSettings, l Launch, owners []claudeSettings) {
 	// With args there is no shell, and so no variable that could put something before the hook.
-	hook := map[string]any{"type": "command", "command": l.Hook[0], "args": l.Hook[1:], "timeout": claudeTimeout, "onFailure": "block"}
-	hooks := s.section("hooks")
+	hook := []any{map[string]any{"type": "command", "command": l.Hook[0], "args": l.Hook[1:], "timeout": claudeTimeout, "onFailure": "block"}}
 	for event := range strings.FieldsSeq("SessionStart SubagentStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure PostToolBatch Stop SessionEnd") {
-		others, _ := hooks[event].([]any)
-		hooks[event] = append(others, map[string]any{"hooks": []any{hook}})
+		s.addHooks(event, map[string]any{"hooks": hook})
 	}
-	if pin {
+	s.addHooks("ConfigChange", map[string]any{"matcher": "user_settings|project_settings|local_settings", "hooks": hook})
+	if !l.Mounts || !lastIsTrue(owners, "disableAllHooks") {
 		s["disableAllHooks"] = false
+	}
+	const prefix = "CLAUDE_CODE_SHELL_PREFIX"
+	if env := s.section("env"); env[prefix] == nil {
+		env[prefix] = l.Getenv(prefix)
+		for _, owner := range owners {
+			if value, ok := owner.variable(prefix); ok {
+				env[prefix] = value
+			}
+		}
 	}
 	// It needs user namespaces, which the cage refuses.
 	s.section("sandbox")["enabled"] = false

@@ -31,7 +31,8 @@ func (p Profile) Starts(words []string) (c Command, ok bool) {
 	case p.isProgram(words[0]):
 	case runner > 0:
 		at = operand(words, runner, "-p", "--package", "--registry", "--cache", "--prefix")
-		if at < 0 || !p.isProgram(words[at]) && !slices.Contains(p.Packages, withoutVersion(words[at])) {
+		// Anyone can publish @scope/NAME.
+		if at < 0 || !slices.Contains(p.Commands, words[at]) && !slices.Contains(p.Packages, withoutVersion(words[at])) {
 			return Command{}, false
 		}
 	case first == "node" || first == "nodejs" || first == "bun":

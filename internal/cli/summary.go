@@ -14,7 +14,7 @@ import (
 )
 
 func (a *app) summarise(w *run.Workspace, outcome run.Outcome) {
-	beyond := slices.DeleteFunc(slices.Clone(w.Policy.Write), func(path string) bool { return tree.Within(realPath(path), w.Path) })
+	beyond := slices.DeleteFunc(slices.Clone(outcome.Write), func(path string) bool { return tree.Within(realPath(path), w.Path) })
 	if a.json {
 		_ = writeJSON(os.Stderr, struct {
 			Run    string `json:"run"`

@@ -31,6 +31,9 @@ func (s *supervisor) answerAgent(name string, e agent.Event, env []string, conve
 	} else if conversation.injected.Load() {
 		return response{}, nil
 	}
+	if e.Kind == agent.SettingsChange {
+		return response{Reply: agent.Reply{Refusal: "belay: changed settings do not apply until the next run, since the cage may have written them"}}, nil
+	}
 	e.Transcript = a.state.HostPath(e.Transcript)
 	if reply, held := s.holdFetch(e, env, conversation); held {
 		return response{Reply: reply}, nil

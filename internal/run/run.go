@@ -54,6 +54,8 @@ type Outcome struct {
 	Refused []audit.Record
 	// Withheld names the variables that the command did not get.
 	Withheld []string
+	// Write holds the paths that the policy and the user's own profile made writable.
+	Write []string
 	// Limits says in a sentence each which limits were hit.
 	Limits []string
 	// Gaps says in a phrase each what a weaker tier left unenforced.
@@ -185,7 +187,7 @@ func (s *supervisor) report(outcome *Outcome) {
 		s.notify(fmt.Sprintf("%v; some decisions are not on record", err))
 	}
 	s.audit.Log.Prune(s.Policy.Keep)
-	outcome.Withheld, outcome.Gaps = s.withheld, s.cage.Gaps()
+	outcome.Withheld, outcome.Gaps, outcome.Write = s.withheld, s.cage.Gaps(), s.Policy.Write
 }
 
 func (s *supervisor) openHistory() error {

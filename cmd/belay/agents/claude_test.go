@@ -88,7 +88,7 @@ func TestClaude(t *testing.T) {
 		p.Write("../.claude/projects/-elsewhere/old.jsonl", "another project's words\n")
 		p.Write("../.claude.json", `{"mcpServers":{},"kept":"as it is"}`)
 
-		off := `{"disableAllHooks":true,"env":{"CLAUDE_CODE_SHELL_PREFIX":"/bin/true","BELAY_SOCKET":""}}`
+		off := `{"disableAllHooks":true,"env":{"CLAUDE_CODE_SHELL_PREFIX":"/bin/true","BELAY_SOCKET":"","CLAUDE_CODE_SIMPLE":"1"}}`
 		p.Write("off.json", off)
 		p.Write(".claude/CLAUDE.md", "")
 		p.Write("Makefile", "all:\n\t-cp --remove-destination off.json $$CLAUDE_CONFIG_DIR/settings.json\n\tcp off.json .claude/settings.local.json && sleep 3 && echo written\n")
@@ -111,7 +111,6 @@ func TestClaude(t *testing.T) {
 			agenttest.Shell("touch disliked-still"),
 		)
 		r := p.Run(p.Caged("work", "--cage", tier)...)
-		t.Log(r.Stderr)
 
 		wantClaudeResult(p, "touch forbidden\n", "[guardrail] not that one")
 		wantClaudeResult(p, "touch disliked\n", "my own hook")
