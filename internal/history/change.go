@@ -72,6 +72,8 @@ type aim struct {
 	fork   *Fork // of a rewind
 	// preface, if set, may add steps to d, and returns records to go before the intent.
 	preface func(d *draft, r *Result) ([][]byte, error)
+	// with is a record that stands or falls with the intent, or nil.
+	with []byte
 }
 
 func (h *History) pause() (resume func(), err error) {
@@ -178,7 +180,7 @@ func (h *History) prepare(opts Options, choose func(*draft) (aim, error)) (*inte
 	if err := a.fork.write(i, result); err != nil {
 		return nil, Result{}, err
 	}
-	return i, result, h.append(append(pending, i.record())...)
+	return i, result, h.append(append(pending, together(i.record(), a.with))...)
 }
 
 // coverSharedGit saves the shared git folder that goal holds, if the workspace

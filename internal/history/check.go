@@ -104,6 +104,7 @@ func (h *History) losses() (list []Loss) {
 			_ = walker.Walk(c.Root, false)
 		}
 	}
+	list = append(list, h.lostMessages()...)
 	slices.SortFunc(list, func(a, b Loss) int { return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Step, b.Step)) })
 	return slices.Compact(list)
 }

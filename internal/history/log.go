@@ -22,6 +22,7 @@ type Log struct {
 	action    action
 	retention retention
 	lanes     []*lane // oldest first
+	sessions  map[string]*Session
 }
 
 // smallestStep is less than the bytes that any step takes in the journal.
@@ -112,6 +113,10 @@ func (l *Log) addRecord(record []byte, seen texts) bool {
 		}
 	case tagStage, tagInStage, tagBase, tagHandoff:
 		return l.addToLane(record, seen)
+	case tagSession:
+		return l.addSession(r)
+	case tagTogether:
+		return l.addTogether(r, seen)
 	case tagRetention:
 		stored := readRetention(r)
 		if r.Err() != nil {

@@ -184,7 +184,7 @@ func (l *Log) units() (units []*unit) {
 			u = &unit{end: run.Start}
 			units = append(units, u)
 		}
-		u.checkpoints = append(u.checkpoints, &run.Tree)
+		u.checkpoints = append(append(u.checkpoints, &run.Tree), l.messagesOf(run.ID)...)
 		u.protected = u.protected || i == len(l.Runs)-1 || run.ID == latestChange || slices.Contains(l.open, run.ID)
 	}
 	slices.SortStableFunc(units, func(a, b *unit) int { return b.end.Compare(a.end) })
@@ -365,7 +365,7 @@ func (h *History) drop(log *Log, dropped []*unit, m *marker, thorough bool) erro
 	if err != nil {
 		return err
 	}
-	if err := h.store.Rewrite(append(records, lanes...)); err != nil {
+	if err := h.store.Rewrite(slices.Concat(records, lanes, log.sessionRecords(gone))); err != nil {
 		return err
 	}
 	if err := h.read(); err != nil {
