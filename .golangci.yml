@@ -16,7 +16,7 @@ linters:
           list-mode: strict
           allow: [$gostd, github.com/belay-sh/belay/internal/cli]
         front-end:
-          files: ["**/internal/cli/**", "!$test"]
+          files: ["**/internal/cli/**", "**/internal/serve/**", "!$test"]
           deny:
             - pkg: github.com/belay-sh/belay/internal/cage
               desc: a front end reaches the cage through the supervisor
@@ -28,7 +28,7 @@ linters:
             - pkg: github.com/spf13/cobra
               desc: commands and flags belong in internal/cli
         below-the-supervisor:
-          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/run/**"]
+          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/run/**", "!**/internal/serve/**"]
           deny:
             - pkg: github.com/belay-sh/belay/internal/run
               desc: the supervisor joins these packages, which do not know it

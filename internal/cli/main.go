@@ -118,6 +118,7 @@ func (a *app) root() *cobra.Command {
 		a.runCommand(), a.checkpointCommand(), a.logCommand(), a.diffCommand(), a.showCommand(),
 		a.undoCommand(), a.redoCommand(), a.restoreCommand(), a.rewindCommand(), a.trashCommand(), a.stageCommand(),
 		a.checkCommand(), a.hookCommand(), a.auditCommand(), a.approveCommand(), a.trustCommand(), a.gcCommand(), a.fsckCommand(),
+		a.serveCommand(),
 	)
 	root.AddCommand(a.initCommand(), a.doctorCommand())
 	a.addStageFlags(root)

@@ -34,7 +34,7 @@ func (m *Messages) With(list []json.RawMessage) *Messages {
 
 func (h *History) putMessages(s *Session, m *Messages) (root tree.Entry, err error) {
 	files := m.files
-	if !slices.ContainsFunc(s.messageTrees(), func(c *Checkpoint) bool { return c.Root.Ref == m.root.Ref }) {
+	if s.messages.Ref != m.root.Ref && !slices.ContainsFunc(s.Marks, func(mark Mark) bool { return mark.messages.Ref == m.root.Ref }) {
 		files = nil
 	}
 	for i := len(files); i < len(m.List) && err == nil; i++ {

@@ -110,8 +110,10 @@ func (h *History) ownSession(name string) (*Session, error) {
 type Marking struct {
 	Name        string
 	Auto, Start bool
-	// KeepLast, if not zero, is how many automatic marks remain.
+	// KeepLast, if not zero, is how many automatic marks remain, besides those at the
+	// steps in Spare.
 	KeepLast int
+	Spare    []int
 	// Messages, if not nil, become the session's along with it.
 	Messages *Messages
 }
@@ -154,7 +156,8 @@ func (h *History) mark(s *Session, c sessionChange, m Marking) (Mark, error) {
 	}
 	autos := bit(m.Auto, 1)
 	for _, old := range slices.Backward(s.Marks) {
-		if autos += bit(old.Auto, 1); old.Auto && m.KeepLast > 0 && autos > m.KeepLast || m.Name != "" && old.Name == m.Name {
+		autos += bit(old.Auto, 1)
+		if old.Auto && m.KeepLast > 0 && autos > m.KeepLast && !slices.Contains(m.Spare, old.Step) || m.Name != "" && old.Name == m.Name {
 			c.dropped = append(c.dropped, old.Step)
 		}
 	}

@@ -41,6 +41,10 @@ type Command struct {
 	// Saving is called when a checkpoint before or after the command begins,
 	// and its result when that is done.
 	Saving func() (done func())
+
+	// A Session's command has streams of its own, and started is called as it starts.
+	stdin, output *os.File
+	started       func(*supervisor)
 }
 
 // An Outcome is how a run ended.
@@ -158,6 +162,9 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	} else if stop, err := s.seal(built); err != nil {
 		runErr = err
 	} else {
+		if cmd.started != nil {
+			cmd.started(s)
+		}
 		outcome, runErr = s.supervise(control)
 		stop()
 	}
@@ -328,6 +335,9 @@ func (s *supervisor) setRunning(running bool) {
 	}
 }
 
-// BecomeInit does not return if this process was started as a cage's init. It
-// must be the first thing that the program does.
-func BecomeInit() { cage.Main() }
+// BecomeInit does not return if this process was started as a cage's init, or as a
+// Session's helper in one. It must be the first thing that the program does.
+func BecomeInit() {
+	cage.Main()
+	becomeHelper()
+}

@@ -20,6 +20,7 @@ func (s *supervisor) beginCage(cmd Command) (err error) {
 		Workspace: s.Path, Dir: cmd.Dir, Home: s.Env.Home, Private: []string{s.Env.StateDir, s.Env.ConfigDir},
 		Read: p.Read, Write: p.Write, Hide: p.Hide, Sockets: p.Sockets,
 		User: p.User, Network: network{s.egress}, Args: cmd.Args, Suspend: s.suspend, Rewrite: s.rewriteConfig,
+		Stdin: cmd.stdin, Stdout: cmd.output, Stderr: cmd.output,
 	}
 	if p.Cage == policy.CageLandlock {
 		spec.Tier = cage.Landlock

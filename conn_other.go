@@ -1,0 +1,7 @@
+//go:build !unix
+
+package belay
+
+import "syscall"
+
+func ownSession() *syscall.SysProcAttr { return nil }

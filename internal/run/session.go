@@ -1,0 +1,352 @@
+package run
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/belay-sh/belay/internal/audit"
+	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/spawn"
+	"github.com/belay-sh/belay/internal/tree"
+	"github.com/belay-sh/belay/internal/verify"
+)
+
+// Errors of a [Session] that a front end branches on.
+var (
+	ErrClosed = errors.New("the session is closed")
+	ErrHalted = errors.New("the session is halted, as its verifier gave no verdict; verify again, resolve it, or roll back")
+)
+
+// SessionOptions say how to open a [Session].
+type SessionOptions struct {
+	Name string
+	// Attach goes on with the session of that name, with its checkpoints and messages.
+	// Otherwise a new one takes the name, and starts from the files as they are.
+	Attach bool
+	// Manual turns auto-commit off.
+	Manual bool
+	// Shared is for a client that changes files only within calls. What changes while
+	// neither a call nor a job that one has left is alive is then the user's, and stays
+	// in a rollback. Otherwise every change is the session's.
+	Shared bool
+}
+
+// A Session is a cage that stays warm, with checkpoints that hold a conversation. It
+// is safe for concurrent use, and a process can have one at a time.
+//
+// It is a run like any other. If the cage dies, the next call starts another.
+type Session struct {
+	w        *Workspace
+	opts     SessionOptions
+	hidden   []string
+	deadline time.Time // of the policy's timeout
+	// turnstile is held by the call that a failure would roll back.
+	turnstile chan struct{}
+	// final is the policy's verifier, which has the last word at a clean exit.
+	final *Verifier
+
+	mu       sync.Mutex
+	warm     *warm
+	closed   bool
+	settings Settings
+	messages *history.Messages
+	revision int
+	calls    []*Call // that have begun
+	numbered int
+	// halt is the verdict that has halted the session.
+	halt *Verdict
+}
+
+// Settings say what a session does by itself.
+type Settings struct {
+	// AutoCheckpoint takes one before each command and write, as before each tool.
+	AutoCheckpoint bool
+	// KeepLast, if not zero, is how many automatic checkpoints remain.
+	KeepLast int
+	// OnException and OnTestFailure roll back to the checkpoint To, or the latest.
+	OnException, OnTestFailure bool
+	To                         string
+	Verifier                   *Verifier
+}
+
+// OpenSession starts the cage. The caller must call Close or Detach.
+func (w *Workspace) OpenSession(opts SessionOptions) (*Session, error) {
+	if err := w.checkName("session", opts.Name); err != nil {
+		return nil, err
+	}
+	own := *w
+	s := &Session{w: &own, opts: opts, turnstile: make(chan struct{}, 1), revision: 1}
+	for _, path := range w.Policy.Hide {
+		s.hidden = append(s.hidden, path, realPath(path))
+	}
+	if w.Policy.Timeout > 0 {
+		s.deadline = time.Now().Add(w.Policy.Timeout)
+	}
+	err := s.start(opts.Attach)
+	if err != nil {
+		return nil, err
+	}
+	if s.messages, err = s.warm.history.Recall(opts.Name, 0, new(history.Messages)); err != nil {
+		s.warm.end()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (w *Workspace) checkName(of, name string) error {
+	if history.CheckName(name) != nil {
+		return usagef(`%.120q cannot name a %s: start with a letter, use at most 100 bytes, no ":", ".." or control character, and not "now"`, name, of)
+	} else if w.Redactor().Redact(name) != name {
+		return usagef("that name holds a credential, which history must not; choose another")
+	}
+	return nil
+}
+
+func usagef(format string, args ...any) error {
+	return history.UsageError(fmt.Sprintf(format, args...))
+}
+
+func (s *Session) start(resume bool) error {
+	w := *s.w
+	if !s.deadline.IsZero() {
+		if w.Policy.Timeout = time.Until(s.deadline); w.Policy.Timeout <= 0 {
+			return fmt.Errorf("--timeout %s has ended the session's cage; close the session", shortDuration(s.w.Policy.Timeout))
+		}
+	}
+	r, err := w.warmUp("session "+s.opts.Name)
+	if err != nil {
+		return err
+	}
+	if err := r.do(func() error { return r.history.Join(s.opts.Name, resume) }); err != nil {
+		r.end()
+		return err
+	}
+	if s.warm == nil && !resume {
+		r.guard.sessions.forget(s.conversation())
+	}
+	if s.warm = r; s.opts.Shared {
+		r.share()
+	}
+	return nil
+}
+
+// conversation names the guard's memory of the session.
+func (s *Session) conversation() string { return "session " + s.opts.Name }
+
+// locked calls work with the session's lock, and a run that was alive just now.
+func (s *Session) locked(work func(*warm) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return ErrClosed
+	}
+	ending := true
+	if s.warm.serve(func() { ending = false }); ending {
+		<-s.warm.over
+		if err := s.start(true); err != nil {
+			return err
+		}
+		s.warm.notify("the session's cage had ended, and another has begun; the files are kept, and its /tmp and processes are gone")
+	}
+	return work(s.warm)
+}
+
+// served is locked for work on the history.
+func (s *Session) served(work func(*warm) error) error {
+	return s.locked(func(r *warm) error { return r.do(func() error { return work(r) }) })
+}
+
+func (s *Session) current() (r *warm, err error) {
+	err = s.locked(func(now *warm) error {
+		r = now
+		return nil
+	})
+	return r, err
+}
+
+// outlive makes the next call start a new cage, if err says that this one is dying.
+func (r *warm) outlive(err error) {
+	if errors.Is(err, spawn.ErrGone) {
+		r.end()
+	}
+}
+
+// Workspace returns the session's, for its policy, its history and its audit log.
+func (s *Session) Workspace() *Workspace { return s.w }
+
+// IsClosed reports whether Close or Detach has been called.
+func (s *Session) IsClosed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.closed
+}
+
+// SetManual changes the option of that name, for a client that takes the session over.
+func (s *Session) SetManual(manual bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.opts.Manual = manual
+}
+
+// Configure changes the settings. After an error they are as they were.
+func (s *Session) Configure(change func(*Settings)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := s.settings
+	if change(&next); next.KeepLast < 0 {
+		return usagef("the number of checkpoints to keep cannot be negative")
+	}
+	if err := next.Verifier.check(); err != nil {
+		return err
+	}
+	s.settings = next
+	return nil
+}
+
+// A Status describes a session.
+type Status struct {
+	Name       string `json:"name"`
+	Workspace  string `json:"workspace"`
+	Stage      string `json:"stage"`
+	Cage       string `json:"cage"`
+	Run        string `json:"run"`
+	AutoCommit bool   `json:"auto_commit"`
+	Halted     bool   `json:"halted"`
+	// Messages counts them.
+	Messages    int    `json:"messages"`
+	Checkpoints []Mark `json:"checkpoints"`
+	// Changes are those since the session began or last committed.
+	Changes
+	// NoUndo lists what is writable outside the workspace.
+	NoUndo []string `json:"no_undo"`
+}
+
+// Status records what has changed, and describes the session.
+func (s *Session) Status() (st Status, err error) {
+	err = s.served(func(r *warm) error {
+		st = Status{
+			Name: s.opts.Name, Workspace: s.w.Path, Stage: s.stage(), Cage: s.w.Policy.Cage, Run: r.id.String(),
+			AutoCommit: !s.opts.Manual, Halted: s.halt != nil, Messages: len(s.messages.List), Checkpoints: []Mark{},
+			NoUndo: slices.DeleteFunc(append([]string{}, s.w.Policy.Write...), func(path string) bool { return tree.Within(realPath(path), s.w.Path) }),
+		}
+		if st.Changes, err = s.changes(r); err != nil {
+			return err
+		}
+		return r.history.Session(s.opts.Name, func(saved *history.Session) {
+			for _, m := range saved.Marks {
+				st.Checkpoints = append(st.Checkpoints, markOf(saved, m))
+			}
+		})
+	})
+	return st, err
+}
+
+// Audit returns the workspace's decisions since a time, oldest first, and at most
+// the last limit of them.
+func (s *Session) Audit(since time.Time, limit int) (records []audit.Record, err error) {
+	_, err = s.w.Audit().Read(since, func(r audit.Record) error {
+		records = append(records[max(0, len(records)+1-limit):], r)
+		return nil
+	})
+	return append([]audit.Record{}, records...), err
+}
+
+// What became of a session's work.
+const (
+	Kept      = "kept" // it is in the workspace
+	Staged    = "staged"
+	TakenBack = "taken_back"
+)
+
+// Closed is how a session ended.
+type Closed struct {
+	// Work is Kept, Staged or TakenBack.
+	Work string `json:"work"`
+	// Verdict is the policy's verifier's, or the one that halted the session.
+	Verdict *Verdict `json:"verdict,omitempty"`
+	// Outcome is that of its last run.
+	Outcome Outcome `json:"-"`
+}
+
+// Close ends every caged process, and then keeps the work or takes it back, as
+// auto-commit says. failed is set if the client ends with an error. A halted session
+// is only detached. The session is closed after an error too, and its work is then
+// where it was.
+func (s *Session) Close(ctx context.Context, failed bool) (Closed, error) {
+	s.mu.Lock()
+	verifies := s.final != nil && !failed && !s.opts.Manual && s.halt == nil && !s.closed
+	s.mu.Unlock()
+	var verdict *Verdict
+	if verifies {
+		v, err := s.verify(ctx, s.final)
+		if verdict, failed = &v, v.Status == verify.Fail; err != nil || v.Status == verify.Unknown {
+			closed, detachErr := s.Detach()
+			closed.Verdict = verdict
+			return closed, cmp.Or(err, detachErr)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	closed, err := s.detach()
+	if err != nil || s.halt != nil {
+		return closed, err
+	}
+	closed.Verdict = verdict
+	switch staged := s.stage() != ""; {
+	case staged && s.opts.Manual:
+	case failed || s.opts.Manual:
+		if err = s.takeBack(); err == nil {
+			closed.Work = TakenBack
+		}
+	case staged:
+		if _, err = s.commitStage(); err == nil {
+			closed.Work = Kept
+		}
+	}
+	return closed, err
+}
+
+// Detach ends every caged process, and leaves the work where it is.
+func (s *Session) Detach() (Closed, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.detach()
+}
+
+func (s *Session) detach() (Closed, error) {
+	if s.closed {
+		return Closed{}, ErrClosed
+	}
+	s.closed = true
+	s.warm.end()
+	closed := Closed{Work: Kept, Verdict: s.halt, Outcome: s.warm.outcome}
+	if s.stage() != "" {
+		closed.Work = Staged
+	}
+	return closed, s.warm.err
+}
+
+// takeBack comes after the run's end, so that no process is left to write, and
+// rebuildable folders are looked at.
+func (s *Session) takeBack() error {
+	h, err := s.w.Open()
+	if err != nil {
+		return err
+	}
+	var start Mark
+	if start, err = s.find(h, markStart); err == nil {
+		_, err = s.rollBack(h, start, nil)
+	}
+	return errors.Join(err, h.Close())
+}
+
+// forget makes the conversation with that id begin afresh.
+func (all *sessions) forget(id string) {
+	s, _ := all.get(id)
+	_ = s.Guard.UnmarshalJSON([]byte("{}")) // that is valid
+}

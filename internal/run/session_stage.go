@@ -1,0 +1,5 @@
+package run
+
+func (s *Session) stage() string { return "" }
+
+func (s *Session) commitStage() (Changes, error) { return noChanges(), nil }

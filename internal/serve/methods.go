@@ -1,0 +1,295 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/belay-sh/belay/internal/agent"
+	"github.com/belay-sh/belay/internal/run"
+	"github.com/belay-sh/belay/internal/verify"
+)
+
+// An exchange is one request.
+type exchange struct {
+	*conn
+	ctx context.Context
+	s   *run.Session
+}
+
+type (
+	method func(*exchange, json.RawMessage) (any, error)
+	object = map[string]any
+	none   struct{}
+)
+
+func with[P any](do func(*exchange, P) (any, error)) method {
+	return func(x *exchange, raw json.RawMessage) (any, error) {
+		var params P
+		if err := decode(raw, &params); err != nil {
+			return nil, err
+		}
+		return do(x, params)
+	}
+}
+
+func methods() map[string]method {
+	return map[string]method{
+		"open": with((*exchange).open), "configure": with((*exchange).configure), "close": with((*exchange).close),
+		"run": with((*exchange).run), "read": with((*exchange).read), "write": with((*exchange).write), "list": with((*exchange).list),
+		"checkpoint": with((*exchange).checkpoint), "rollback": with((*exchange).rollback), "remember": with((*exchange).remember),
+		"begin": with((*exchange).begin), "end": with((*exchange).end), "prompt": with((*exchange).prompt), "turn": with((*exchange).turn),
+		"verify": with((*exchange).verify), "resolve": with((*exchange).resolve), "fail": with((*exchange).fail), "audit": with((*exchange).audit),
+
+		"messages": with(func(x *exchange, _ none) (any, error) { return object{"messages": x.s.Messages()}, nil }),
+		"status":   with(func(x *exchange, _ none) (any, error) { return x.s.Status() }),
+		"commit":   with(func(x *exchange, _ none) (any, error) { return x.s.Commit() }),
+		"discard":  with(func(x *exchange, _ none) (any, error) { return x.s.Discard() }),
+	}
+}
+
+// seconds is a duration in JSON.
+type seconds time.Duration
+
+func (s *seconds) UnmarshalJSON(data []byte) error {
+	var n float64
+	if json.Unmarshal(data, &n) != nil || n < 0 || n > 1e9 {
+		return errorf(codeParams, "a time is a number of seconds from 0 to 1e9, and not %.40s", data)
+	}
+	if *s = seconds(n * float64(time.Second)); n > 0 {
+		*s = max(*s, 1) // 0 would be no limit
+	}
+	return nil
+}
+
+func (x *exchange) open(p struct {
+	Version    int    `json:"version"`
+	Name       string `json:"name"`
+	Attach     bool   `json:"attach"`
+	AutoCommit *bool  `json:"auto_commit"`
+},
+) (any, error) {
+	if p.Version != Version {
+		e := errorf(codeVersion, `this belay speaks version %d of the protocol; give that as "version", or upgrade belay`, Version)
+		e.Data = object{"versions": []int{Version}}
+		return nil, e
+	} else if x.s != nil && !x.s.IsClosed() {
+		return nil, errorf(codeOrder, "this connection has a session open; close it first")
+	}
+	session, err := x.server.open(run.SessionOptions{Name: p.Name, Attach: p.Attach, Manual: p.AutoCommit != nil && !*p.AutoCommit})
+	if err != nil {
+		return nil, err
+	}
+	x.mu.Lock()
+	x.session = session
+	clear(x.calls)
+	x.mu.Unlock()
+	return object{"version": Version, "workspace": session.Workspace().Path}, nil
+}
+
+func (x *exchange) close(p struct {
+	Failed bool `json:"failed"`
+	Detach bool `json:"detach"`
+},
+) (_ any, err error) {
+	var closed run.Closed
+	if p.Detach {
+		closed, err = x.s.Detach()
+	} else {
+		closed, err = x.s.Close(x.ctx, p.Failed)
+	}
+	if x.server.leave(x.s, true); closed.Work != "" {
+		x.server.report(closed)
+	}
+	return closed, err
+}
+
+type verifier struct {
+	Command    string  `json:"command"`
+	Timeout    seconds `json:"timeout"`
+	Retries    int     `json:"retries"`
+	RetryDelay seconds `json:"retry_delay"`
+}
+
+func (v *verifier) get() *run.Verifier {
+	if v == nil {
+		return nil
+	}
+	return &run.Verifier{Command: v.Command, Timeout: time.Duration(v.Timeout), Retries: v.Retries, RetryDelay: time.Duration(v.RetryDelay)}
+}
+
+func set[T any](field, value *T) {
+	if value != nil {
+		*field = *value
+	}
+}
+
+func (x *exchange) configure(p struct {
+	AutoCheckpoint *bool     `json:"auto_checkpoint"`
+	KeepLast       *int      `json:"keep_last"`
+	RollbackOn     []string  `json:"rollback_on"`
+	RollbackTo     *string   `json:"rollback_to"`
+	Verifier       *verifier `json:"verifier"`
+},
+) (any, error) {
+	const exception, testFailure = "exception", "test_failure"
+	for _, event := range p.RollbackOn {
+		if event != exception && event != testFailure {
+			return nil, errorf(codeParams, "the events to roll back on are %s and %s, and not %.40q", exception, testFailure, event)
+		}
+	}
+	return nil, x.s.Configure(func(s *run.Settings) {
+		set(&s.AutoCheckpoint, p.AutoCheckpoint)
+		set(&s.KeepLast, p.KeepLast)
+		set(&s.To, p.RollbackTo)
+		if s.Verifier = cmp.Or(p.Verifier.get(), s.Verifier); p.RollbackOn != nil {
+			s.OnException, s.OnTestFailure = slices.Contains(p.RollbackOn, exception), slices.Contains(p.RollbackOn, testFailure)
+		}
+	})
+}
+
+func (x *exchange) run(p struct {
+	Command string            `json:"command"`
+	Dir     string            `json:"dir"`
+	Env     map[string]string `json:"env"`
+	Stdin   string            `json:"stdin"`
+	Timeout seconds           `json:"timeout"`
+	Check   bool              `json:"check"`
+},
+) (any, error) {
+	e := run.Exec{Command: p.Command, Dir: p.Dir, Stdin: []byte(p.Stdin), Timeout: time.Duration(p.Timeout), Check: p.Check}
+	if len(p.Env) > 1000 {
+		return nil, errorf(codeParams, "a command can be given at most 1000 variables")
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.Env)) {
+		if strings.Contains(name, "=") {
+			return nil, errorf(codeParams, "%.100q cannot name a variable", name)
+		}
+		e.Env = append(e.Env, name+"="+p.Env[name])
+	}
+	return x.s.Run(x.ctx, e)
+}
+
+type pathParams struct {
+	Path string `json:"path"`
+}
+
+func (x *exchange) read(p pathParams) (any, error) {
+	content, feedback, err := x.s.ReadFile(x.ctx, p.Path)
+	if utf8.Valid(content) {
+		return object{"text": string(content), "feedback": feedback}, err
+	}
+	return object{"base64": content, "feedback": feedback}, err
+}
+
+func (x *exchange) write(p struct {
+	Path   string  `json:"path"`
+	Text   *string `json:"text"`
+	Base64 *[]byte `json:"base64"`
+},
+) (any, error) {
+	if (p.Text == nil) == (p.Base64 == nil) {
+		return nil, errorf(codeParams, "give the content as either text or base64")
+	} else if p.Text != nil {
+		p.Base64 = new([]byte(*p.Text))
+	}
+	feedback, err := x.s.WriteFile(x.ctx, p.Path, *p.Base64)
+	return object{"feedback": feedback}, err
+}
+
+func (x *exchange) list(p pathParams) (any, error) {
+	entries, err := x.s.List(x.ctx, cmp.Or(p.Path, "."))
+	rows := make([]object, len(entries))
+	kinds := map[fs.FileMode]string{0: "file", fs.ModeDir: "folder", fs.ModeSymlink: "symlink"}
+	for i, e := range entries {
+		rows[i] = object{"name": e.Name, "kind": cmp.Or(kinds[e.Mode.Type()], "other"), "size": e.Size}
+	}
+	return object{"entries": rows}, err
+}
+
+func (x *exchange) checkpoint(p struct {
+	Name string `json:"name"`
+	run.Update
+},
+) (any, error) {
+	update := &p.Update
+	if p.Messages == nil && p.Keep == 0 {
+		update = nil
+	}
+	mark, revision, err := x.s.Checkpoint(p.Name, update)
+	return object{"checkpoint": mark, "revision": revision}, err
+}
+
+func (x *exchange) remember(p run.Update) (any, error) {
+	if p.Messages == nil {
+		return nil, errorf(codeParams, "messages is missing; an empty list forgets them all")
+	}
+	revision, err := x.s.Remember(p)
+	return object{"revision": revision}, err
+}
+
+func (x *exchange) rollback(p struct {
+	To   string `json:"to"`
+	Note string `json:"note"`
+},
+) (any, error) {
+	return x.s.Rollback(p.To, p.Note)
+}
+
+type textParams struct {
+	Text string `json:"text"`
+}
+
+func (x *exchange) prompt(p textParams) (any, error) {
+	reply, err := x.s.Tell(x.ctx, agent.Prompt, p.Text)
+	if err == nil && reply.Refusal != "" {
+		err = run.RefusedError(reply.Refusal)
+	}
+	return object{"text": *cmp.Or(reply.Prompt, &p.Text)}, err
+}
+
+func (x *exchange) turn(p textParams) (any, error) {
+	reply, err := x.s.Tell(x.ctx, agent.TurnEnd, p.Text)
+	return object{"feedback": reply.Refusal}, err
+}
+
+func (x *exchange) verify(p struct {
+	Verifier *verifier `json:"verifier"`
+},
+) (any, error) {
+	return x.s.Verify(x.ctx, p.Verifier.get())
+}
+
+type maybeBack struct {
+	Rollback *run.RolledBack `json:"rollback,omitempty"`
+}
+
+func (x *exchange) resolve(p struct {
+	Choice verify.Choice `json:"choice"`
+},
+) (any, error) {
+	back, err := x.s.Resolve(p.Choice)
+	return maybeBack{back}, err
+}
+
+func (x *exchange) fail(p struct {
+	Error string `json:"error"`
+},
+) (any, error) {
+	back, err := x.s.Fail(p.Error)
+	return maybeBack{back}, err
+}
+
+func (x *exchange) audit(p struct {
+	Since time.Time `json:"since"`
+},
+) (any, error) {
+	records, err := x.s.Audit(p.Since, 10_000)
+	return object{"records": records}, err
+}

@@ -1,0 +1,115 @@
+package serve
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+
+	"github.com/belay-sh/belay/internal/agent"
+	"github.com/belay-sh/belay/internal/guard/rails"
+	"github.com/belay-sh/belay/internal/run"
+)
+
+type beginParams struct {
+	Tool       string          `json:"tool"`
+	ID         string          `json:"id"`
+	Arguments  json.RawMessage `json:"arguments"`
+	Capability string          `json:"capability"`
+	Server     string          `json:"server"`
+	ReadOnly   bool            `json:"read_only"`
+	Parent     int             `json:"parent"`
+}
+
+// noCapability is for a tool whose arguments only look like a command or a path.
+const noCapability = "none"
+
+// call tells the guard what a client's function does. Unless the client says, that
+// follows from the names of its arguments.
+func (p *beginParams) call() (agent.Call, error) {
+	c := agent.Call{ID: p.ID, Name: p.Tool, Tool: p.Tool, Server: p.Server, Capability: p.Capability, Params: p.Arguments}
+	var args map[string]any
+	if p.Tool == "" || max(len(p.Tool), len(p.ID), len(p.Server)) > maxID {
+		return c, errorf(codeParams, "a tool needs a name; that, its server and the call's id have at most %d bytes", maxID)
+	} else if len(p.Arguments) > 0 && json.Unmarshal(p.Arguments, &args) != nil {
+		return c, errorf(codeParams, "a tool's arguments are an object")
+	}
+	command := cmp.Or(asText(args["command"]), asText(args["cmd"]))
+	var paths []string
+	for _, name := range []string{"path", "paths", "file_path", "file", "filename", "source", "destination"} {
+		list, _ := args[name].([]any)
+		for _, value := range append(list, args[name]) {
+			if path := asText(value); path != "" {
+				paths = append(paths, path)
+			}
+		}
+	}
+	switch {
+	case c.Capability != "" || c.Server != "":
+	case command != "":
+		c.Capability = agent.Shell
+	case len(paths) > 0 && p.ReadOnly:
+		c.Capability = agent.Read
+	case len(paths) > 0:
+		c.Capability = agent.Write
+	}
+	switch {
+	case c.Capability == agent.Shell && command == "":
+		return c, errorf(codeParams, "a shell tool needs the argument command, as a string")
+	case c.Capability == agent.Shell:
+		c.Command = command
+	case c.Capability == agent.Read || c.Capability == agent.Write:
+		c.Paths = paths
+	case c.Capability == noCapability:
+		c.Capability = ""
+	case !slices.Contains([]string{"", rails.WebFetch, rails.WebSearch}, c.Capability):
+		return c, errorf(codeParams, "the capabilities are shell, filesystem-read, filesystem-write, webfetch, websearch and none, and not %.40q", c.Capability)
+	}
+	return c, nil
+}
+
+func asText(value any) string {
+	text, _ := value.(string)
+	return text
+}
+
+func (x *exchange) begin(p beginParams) (any, error) {
+	described, err := p.call()
+	if err != nil {
+		return nil, err
+	}
+	x.mu.Lock()
+	parent, open := x.calls[p.Parent], len(x.calls)
+	x.mu.Unlock()
+	if open >= maxPending {
+		return nil, errorf(codeOrder, "%d calls have begun and not ended; end one", open)
+	}
+	call, err := x.s.Begin(x.ctx, run.Tool{Call: described, Rollback: !p.ReadOnly, Parent: parent})
+	if err != nil {
+		return nil, err
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.numbered++
+	x.calls[x.numbered] = call
+	result := object{"call": x.numbered}
+	if call.Checkpoint.ID != 0 {
+		result["checkpoint"] = call.Checkpoint
+	}
+	return result, nil
+}
+
+func (x *exchange) end(p struct {
+	Call   int     `json:"call"`
+	Result string  `json:"result"`
+	Error  *string `json:"error"`
+},
+) (any, error) {
+	x.mu.Lock()
+	call := x.calls[p.Call]
+	delete(x.calls, p.Call)
+	x.mu.Unlock()
+	if call == nil {
+		return nil, errorf(codeOrder, "call %d has not begun on this connection, or has ended", p.Call)
+	}
+	return call.End(x.ctx, *cmp.Or(p.Error, &p.Result), p.Error != nil)
+}
