@@ -117,6 +117,26 @@ type logLayout struct {
 	short             bool // cut long labels
 	// above is the step on the line before.
 	above *history.Step
+
+	// The last of each of these is kept with its text, since neighbours mostly agree.
+	run                          history.RunID
+	counts                       history.Counts
+	second                       int64
+	runName, described, timeText string
+}
+
+func appendSpaces(b []byte, n int) []byte {
+	for range n {
+		b = append(b, ' ')
+	}
+	return b
+}
+
+func (l *logLayout) appendTime(b []byte, t time.Time) []byte {
+	if t.Unix() != l.second || l.timeText == "" {
+		l.second, l.timeText = t.Unix(), t.Format(time.DateTime)
+	}
+	return append(b, l.timeText...)
 }
 
 func (l *logLayout) text(text string) string {
@@ -145,12 +165,23 @@ func (l *logLayout) appendStep(b []byte, s *history.Step, undone bool) []byte {
 		label += " " + s.Name
 	}
 	b, label = l.appendPrompt(b, s), l.text(label)
-	b = s.Time.AppendFormat(fmt.Appendf(b, "%*d  ", l.idWidth, s.ID), time.DateTime)
-	b = fmt.Appendf(b, "  %-5s %-*s  %s", harmless(string(s.Author)), l.runWidth, s.Run, label)
+	// Package fmt would take a third of the time of a long list.
+	var digits [20]byte
+	id := strconv.AppendInt(digits[:0], int64(s.ID), 10)
+	b = l.appendTime(append(append(appendSpaces(b, l.idWidth-len(id)), id...), "  "...), s.Time)
+	author := harmless(string(s.Author))
+	if s.Run != l.run {
+		l.run, l.runName = s.Run, s.Run.String()
+	}
+	b = appendSpaces(append(append(b, "  "...), author...), max(5-len(author), 0)+1)
+	b = append(appendSpaces(append(b, l.runName...), max(l.runWidth-len(l.runName), 0)+2), label...)
+	if s.Counts != l.counts || l.described == "" {
+		l.counts, l.described = s.Counts, describe(s.Counts)
+	}
 	if s.Kind == history.KindCheckpoint {
 		return append(b, '\n')
 	}
-	b = append(append(b, "  ("...), describe(s.Counts)...)
+	b = append(append(b, "  ("...), l.described...)
 	if s.Status > 0 {
 		b = fmt.Appendf(b, "; exit %d", s.Status)
 	}

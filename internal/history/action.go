@@ -42,7 +42,9 @@ type action struct {
 	place                  *Place
 	turn                   int
 	slight, parallel, rest bool
-	since                  time.Time
+	// sameTurn is set while it is written after the action before, whose prompt it shares.
+	sameTurn bool
+	since    time.Time
 }
 
 func (a *action) step() Step {
@@ -99,7 +101,7 @@ func (h *History) Reclaim(a Action) error {
 func (h *History) follow(last action, a Action) action {
 	next := action{
 		label: clip(a.Label), prompt: last.prompt, place: a.Place, turn: last.turn,
-		slight: a.Slight, parallel: a.Parallel, rest: a.Rest, since: h.Now(),
+		slight: a.Slight, parallel: a.Parallel, rest: a.Rest, sameTurn: !a.NewTurn, since: h.Now(),
 	}
 	if a.NewTurn {
 		next.turn, next.prompt = next.turn+1, ClipPrompt(a.Prompt)

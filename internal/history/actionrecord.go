@@ -8,15 +8,22 @@ func (a action) record(id RunID) []byte {
 	if id != 0 {
 		b = appendInts([]byte{tagRunAction}, int(id))
 	}
-	b = appendInts(wire.AppendString(b, a.label), a.turn, bit(a.slight, 1)|bit(a.parallel, 2)|bit(a.rest, 4))
+	b = appendInts(wire.AppendString(b, a.label), a.turn, bit(a.slight, 1)|bit(a.parallel, 2)|bit(a.rest, 4)|bit(a.sameTurn, 8))
+	if a.sameTurn {
+		a.prompt = ""
+	}
 	return appendPlace(wire.AppendString(appendTime(b, a.since), a.prompt), a.place)
 }
 
-func readAction(r *wire.Reader, t texts) action {
-	a, flags := action{label: t.read(r), turn: readInt(r)}, r.UintMax(7)
+// readAction reads the action that follows last.
+func readAction(r *wire.Reader, t texts, last *action) action {
+	a, flags := action{label: t.read(r), turn: readInt(r)}, r.UintMax(15)
 	a.slight, a.parallel, a.rest, a.since = flags&1 != 0, flags&2 != 0, flags&4 != 0, readTime(r)
 	if r.More() {
 		a.prompt, a.place = t.read(r), readPlace(r, t)
+	}
+	if flags&8 != 0 {
+		a.prompt = last.prompt
 	}
 	return a
 }

@@ -30,7 +30,11 @@ const smallestStep = 48
 
 func (l *Log) add(entries store.Entries) {
 	if entries.FromStart {
-		*l = Log{Steps: make([]Step, 0, len(entries.Records)+16), retention: retention{nextStep: 1, nextRun: 1}}
+		steps := 0
+		for _, record := range entries.Records {
+			steps += bit(len(record) > 0 && record[0] == tagStep, 1)
+		}
+		*l = Log{Steps: make([]Step, 0, steps+16), retention: retention{nextStep: 1, nextRun: 1}}
 	}
 	seen := texts{}
 	for _, record := range entries.Records {
@@ -82,19 +86,18 @@ func (l *Log) addRecord(record []byte, seen texts) bool {
 		}
 		l.within = append(l.within, c)
 	case tagAction:
-		a := readAction(r, seen)
+		a := readAction(r, seen, &l.action)
 		if r.Err() != nil {
 			return false
 		}
 		l.action = a
 	case tagRunAction:
-		run, a := l.Run(RunID(readInt(r))), readAction(r, seen)
+		run := cmp.Or(l.Run(RunID(readInt(r))), new(Run))
+		a := readAction(r, seen, &run.action)
 		if r.Err() != nil {
 			return false
 		}
-		if run != nil {
-			run.action = a
-		}
+		run.action = a
 	case tagInvocation:
 		run, how := l.Run(RunID(readInt(r))), readInvocation(r)
 		if r.Err() != nil {

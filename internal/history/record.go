@@ -138,6 +138,19 @@ type texts map[string]string
 
 func (t texts) read(r *wire.Reader) string {
 	b := r.Bytes(r.Count())
+	// These are in nearly every step, and a comparison is quicker than the map.
+	switch string(b) {
+	case "":
+		return ""
+	case string(KindCommand):
+		return string(KindCommand)
+	case string(KindCheckpoint):
+		return string(KindCheckpoint)
+	case string(Agent):
+		return string(Agent)
+	case string(User):
+		return string(User)
+	}
 	text, ok := t[string(b)]
 	if !ok {
 		text = string(b)
