@@ -70,7 +70,11 @@ func (e *Exam) credentials() {
 			outside = append(outside, e.short(file))
 		}
 	}
-	warn("list them under hide in "+policy.ProjectFileName+", or move the credentials out of the project", "a run can read the project's", inside)
+	fix := "move the credentials out of the project"
+	if e.Policy.Cage == policy.CageFull {
+		fix += ", or list the files under hide in " + policy.ProjectFileName
+	}
+	warn(fix, "a run can read the project's", inside)
 	warn("narrow read and write in the policy", "a run can read", outside)
 	if !found {
 		e.say(OK, "", "a run gets none of the credentials that belay knows, but for its agent's own")
@@ -80,12 +84,12 @@ func (e *Exam) credentials() {
 // storedSecrets returns a few files of each credential store.
 func (e *Exam) storedSecrets() (files []string) {
 	for _, dir := range plan.Stores(e.Env.Home, os.Environ()) {
-		left := 64
-		// The slash leads through a symlink to a folder.
 		if info, err := os.Stat(dir); err == nil && info.Mode().IsRegular() {
 			files = append(files, dir)
 			continue
 		}
+		left := 64
+		// The slash leads through a symlink to a folder.
 		_ = filepath.WalkDir(dir+"/", func(name string, entry fs.DirEntry, err error) error {
 			if left--; left < 0 {
 				return fs.SkipAll
@@ -188,13 +192,17 @@ func tooBroad(rule string) string {
 
 func (e *Exam) hosts() {
 	rules, narrow := e.Policy.AllowHosts, true
-	for _, rule := range rules {
+	all := slices.Clone(rules)
+	for _, agent := range e.Policy.Agents {
+		all = append(all, agent.AllowHosts...)
+	}
+	for _, rule := range all {
 		if why := tooBroad(rule); why != "" {
 			narrow = false
 			e.say(Warn, "name the hosts that are needed instead; `belay audit` shows which were used", "%q %s", rule, why)
 		}
 	}
-	if len(rules) == 0 {
+	if narrow && len(rules) == 0 {
 		e.say(OK, "", "no host is allowed, but for an agent's own")
 	} else if narrow {
 		e.say(OK, "", "allowed: %s", some(rules))

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/belay-sh/belay/internal/agent"
 	"github.com/belay-sh/belay/internal/gitfile"
 	"github.com/belay-sh/belay/internal/setup/edit"
 )
@@ -83,13 +84,15 @@ func (p *Project) CodexTrusts() bool {
 	return p.settings(p.agentHome(Codex)+"/config.toml", edit.TOML).Get("projects", p.Root, "trust_level") == "trusted"
 }
 
-// hookEvents returns those that belay acts on. The first comes before a tool.
-func hookEvents(agent string) []string {
-	return strings.Fields(map[string]string{
-		Claude: "PreToolUse PostToolUse PostToolUseFailure PostToolBatch UserPromptSubmit SessionStart SubagentStart Stop SessionEnd",
-		Codex:  "PreToolUse PostToolUse UserPromptSubmit SessionStart SubagentStart Stop",
-		Gemini: "BeforeTool AfterTool BeforeAgent AfterAgent SessionStart SessionEnd",
-	}[agent])
+// hookEvents returns those that belay acts on, and the one that can stop a tool.
+func hookEvents(name string) (events []string, gate string) {
+	switch name {
+	case Codex:
+		return agent.CodexEvents(), "PreToolUse"
+	case Gemini:
+		return agent.GeminiEvents(), "BeforeTool"
+	}
+	return strings.Fields("SessionStart SubagentStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure PostToolBatch Stop SessionEnd"), "PreToolUse"
 }
 
 func callsBelay(settings edit.Table, agent, event string) bool {
@@ -102,7 +105,8 @@ func (p *Project) HasHook(agent string) bool {
 	if agent == Opencode {
 		return p.has(opencodePlugin)
 	}
-	return callsBelay(p.Settings(agent), agent, hookEvents(agent)[0])
+	_, gate := hookEvents(agent)
+	return callsBelay(p.Settings(agent), agent, gate)
 }
 
 // hookSeconds is longer than the hook's own deadlines, since a hook that times
@@ -115,14 +119,15 @@ func (p *Plan) addHook(agent string) error {
 	}
 	var items []edit.Item
 	present := p.Settings(agent)
-	for i, event := range hookEvents(agent) {
+	events, gate := hookEvents(agent)
+	for _, event := range events {
 		if callsBelay(present, agent, event) {
 			continue
 		}
 		command, more, timeout := "belay hook "+agent, "", hookSeconds
 		// Only status 2 with a message blocks. At the end of a turn it would make an
 		// agent go on for ever, so only the hook before a tool fails closed.
-		if i == 0 {
+		if event == gate {
 			command += " || { echo 'belay blocked this call, or is not installed' >&2; exit 2; }"
 			if agent == Claude {
 				more = `,"onFailure":"block"`
@@ -130,6 +135,8 @@ func (p *Plan) addHook(agent string) error {
 		}
 		if agent == Gemini {
 			timeout *= 1000
+		} else if agent == Codex && (event == "SessionEnd" || event == "Interrupt") {
+			timeout = 3 // the most that it allows there
 		}
 		value := fmt.Sprintf(`{"hooks":[{"type":"command","command":%q,"timeout":%d%s}]}`, command, timeout, more)
 		items = append(items, edit.Item{Format: edit.JSON, Key: []string{"hooks", event}, Value: value, Element: true})
@@ -143,9 +150,13 @@ func (p *Plan) addHook(agent string) error {
 	return p.addTo(map[string]string{Claude: claudeSettings, Codex: codexHooks, Gemini: geminiSettings}[agent], "the standalone hook", items...)
 }
 
+// addPlugin leaves a plugin that is there, which may be the user's own version.
 func (p *Plan) addPlugin() error {
-	p.note("belay has no standalone hook for opencode; start it with `belay run`")
-	return nil
+	if p.has(opencodePlugin) {
+		return nil
+	}
+	source := agent.OpencodePlugin([]string{"belay", "hook", Opencode})
+	return p.addTo(opencodePlugin, "the standalone hook", edit.Item{Format: edit.Paragraph, Value: source})
 }
 
 // The credentials that hardened settings deny. A final slash marks a folder.

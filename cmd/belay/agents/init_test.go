@@ -68,6 +68,19 @@ func TestInitForClaude(t *testing.T) {
 	if last := p.Model.Last(); last.Has("fake cloud settings") || slices.Contains(last.Tools, "WebFetch") {
 		t.Errorf("the permissions did not hold: %q", last.Texts("result"))
 	}
+	checkInitInARun(p)
+}
+
+// checkInitInARun has the same settings meet the hook and the cage of a run.
+func checkInitInARun(p *agenttest.Project) {
+	p.Helper()
+	p.Write("count", "#!/bin/sh\necho call >>calls\n")
+	p.Write(".agents/guardrails.toml", "[[hook]]\nscript = \"count\"\n")
+	p.Model.Script(agenttest.Shell("echo caged >made"))
+	p.Run(p.Caged("go")...)
+	if calls, made := p.Read("calls"), p.Read("made"); calls != "call\n" || made != "caged\n" {
+		p.Errorf("the result hook wrote %q, and the command %q: %q", calls, made, p.Model.Last().Texts("result"))
+	}
 }
 
 func TestInitForCodex(t *testing.T) {
