@@ -83,6 +83,10 @@ func checkInitInARun(p *agenttest.Project) {
 	}
 }
 
+func trustInCodex(p *agenttest.Project) {
+	p.Write("../.codex/config.toml", p.Read("../.codex/config.toml")+fmt.Sprintf("\n[projects.%q]\ntrust_level = \"trusted\"\n", p.Dir))
+}
+
 func TestInitForCodex(t *testing.T) {
 	p := agenttest.NewProject(t, "codex")
 	// Codex's sandbox can write all of /tmp, where no real home folder is.
@@ -93,7 +97,7 @@ func TestInitForCodex(t *testing.T) {
 	p.Home, p.Dir, p.Env = home, home+"/project", append(p.Env, "HOME="+home)
 	p.Model.Script(initScript(p)...)
 	p.Write("AGENTS.md", "Use tabs in this project.\n")
-	p.Write("../.codex/config.toml", p.Read("../.codex/config.toml")+fmt.Sprintf("\n[projects.%q]\ntrust_level = \"trusted\"\n", p.Dir))
+	trustInCodex(p)
 	p.Run("belay", "init", "--agent", "codex", "--hook", "--harden", "--yes")
 	// The flag stands for the user's answer in /hooks.
 	p.Run("codex", "exec", "--dangerously-bypass-hook-trust", "go")

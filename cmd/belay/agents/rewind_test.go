@@ -30,7 +30,8 @@ func loggedSteps(p *agenttest.Project) (steps []loggedStep) {
 
 // testRewind has an agent write the files kept, first and second, the last two from one
 // reply, which is given. The user saves a file before that reply. It then rewinds to the
-// call that wrote the second, and resumes.
+// call that wrote the second, and resumes. With no tier, the agent has only the standalone
+// hook.
 func testRewind(t *testing.T, agent, tier string, prepare func(*agenttest.Project), reply ...agenttest.Answer) {
 	p := agenttest.NewProject(t, agent)
 	if prepare != nil {
@@ -45,7 +46,15 @@ func testRewind(t *testing.T, agent, tier string, prepare func(*agenttest.Projec
 		}
 	}
 	p.Model.Script(slices.Concat([]agenttest.Answer{agenttest.Shell("echo result-$((6*7)) | tee kept")}, reply, []agenttest.Answer{agenttest.Say("a dropped farewell")})...)
-	p.Run(p.Caged("the first prompt", "--cage", tier)...)
+	first, start := p.Caged("the first prompt", "--cage", tier), []string{"belay", "run", "--cage=" + tier, "--unattended", agent}
+	if tier == "" {
+		p.Run("belay", "init", "--agent", agent, "--hook", "--yes")
+		if first, start = p.Bare("the first prompt"), []string{agent}; agent == "codex" {
+			trustInCodex(p)
+			first = append(first, "--dangerously-bypass-hook-trust")
+		}
+	}
+	p.Run(first...)
 	steps := loggedSteps(p)
 	i := slices.IndexFunc(steps, func(s loggedStep) bool { return s.Label == "echo dropped >second" })
 	if i < 0 || steps[i].Prompt != "the first prompt" || p.Read("first")+p.Read("second") != "dropped\ndropped\n" {
@@ -54,22 +63,26 @@ func testRewind(t *testing.T, agent, tier string, prepare func(*agenttest.Projec
 	original, err := os.ReadFile(steps[i].Conversation.Transcript)
 	p.Must(err)
 
+	p.Model.Script()
+	rewind := []string{"belay", "rewind", strconv.Itoa(steps[i].ID), "--json", "--note", "A word of advice."}
+	// The command is for a terminal. Codex alone takes another verb for one headless turn.
+	more := append(slices.Clone(p.Agent.Prompt[1:]), "the second prompt")
+	if agent == "codex" {
+		more = nil
+	} else {
+		rewind = slices.Concat(rewind, []string{"--resume", "--"}, more)
+	}
 	var done struct{ Resume []string }
-	p.Must(json.Unmarshal([]byte(p.Run("belay", "rewind", strconv.Itoa(steps[i].ID), "--json", "--note", "A word of advice.").Stdout), &done))
+	p.Must(json.NewDecoder(strings.NewReader(p.Run(rewind...).Stdout)).Decode(&done))
+	if len(done.Resume) != len(start)+2+len(more) || !slices.Equal(done.Resume[:len(start)], start) {
+		t.Fatalf("the command to resume is %q", done.Resume)
+	}
+	if agent == "codex" {
+		p.Run(append(slices.Insert(done.Resume, len(start), "exec"), "the second prompt")...)
+	}
 	if got := []string{p.Read("kept"), p.Read("first"), p.Read("second"), p.Read("mine")}; !slices.Equal(got, []string{"result-42\n", "", "", "mine"}) {
 		t.Errorf("the files hold %q after %+v", got, steps)
 	}
-	start := []string{"belay", "run", "--cage=" + tier, "--unattended", agent}
-	if len(done.Resume) != len(start)+2 || !slices.Equal(done.Resume[:len(start)], start) {
-		t.Fatalf("the command to resume is %q", done.Resume)
-	}
-	// The command is for a terminal, and this is its form for one headless turn.
-	headless := slices.Concat(done.Resume, p.Agent.Prompt[1:])
-	if agent == "codex" {
-		headless = slices.Insert(done.Resume, len(start), "exec")
-	}
-	p.Model.Script()
-	p.Run(append(headless, "the second prompt")...)
 
 	request := p.Model.Last()
 	text, at := strings.Join(request.Texts(""), "\n"), 0
@@ -97,4 +110,13 @@ func TestRewindClaude(t *testing.T) { testRewind(t, "claude", "full", nil, paral
 func TestRewindClaudeSubagent(t *testing.T) {
 	start := agenttest.Tool("Agent", map[string]any{"description": "a task", "prompt": "a dropped task", "subagent_type": "general-purpose", "run_in_background": false})
 	testRewind(t, "claude", "landlock", nil, start, agenttest.Shell("echo dropped >first"), agenttest.Shell("echo dropped >second"), agenttest.Say("a dropped report"))
+}
+
+func TestRewindWithoutARun(t *testing.T) {
+	if os.Getenv("BELAY_TEST_SLOW") == "" {
+		t.Skip("set BELAY_TEST_SLOW=1")
+	}
+	for _, agent := range []string{"claude", "codex", "gemini"} {
+		t.Run(agent, func(t *testing.T) { testRewind(t, agent, "", nil, parallelWrites()) })
+	}
 }
