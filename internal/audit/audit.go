@@ -30,6 +30,7 @@ const (
 	File    Kind = "file" // one that the host would execute
 	Git     Kind = "git"  // a remote that belay serves
 	Limit   Kind = "limit"
+	Verify  Kind = "verify"
 	Undo    Kind = "undo"
 	Approve Kind = "approve"
 )

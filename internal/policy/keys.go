@@ -56,7 +56,7 @@ func keys() []key {
 		sizeKey("max_store_size", different, func(p *Policy) *int64 { return &p.MaxStoreSize }),
 		ageKey("keep", func(p *Policy) *time.Duration { return &p.Keep }),
 		ageKey("keep_rebuildable", func(p *Policy) *time.Duration { return &p.KeepRebuildable }),
-	}, slices.Concat(cageKeys(), guardKeys(), remoteKeys())...)
+	}, slices.Concat(cageKeys(), guardKeys(), remoteKeys(), verifyKeys())...)
 }
 
 func lower(value, before int64) bool     { return value < before }

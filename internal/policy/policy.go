@@ -72,6 +72,14 @@ type Policy struct {
 	// ByFlag names those of the keys agent and unattended that a flag has set.
 	ByFlag []string
 
+	Checks
+	// Snapshot takes the file system's own snapshots before each run.
+	Snapshot bool
+	// Worktree names the linked worktree to run in, and WorktreeCopy holds gitignore
+	// patterns for the files that a new one gets from the workspace.
+	Worktree     string
+	WorktreeCopy []string
+
 	// Role names the role in force. If it is empty, that is the default one.
 	Role string
 	// Notify is the command that is told of held actions and of a run's end.
@@ -124,6 +132,7 @@ type Flags struct {
 
 func defaults() Policy {
 	return Policy{
+		Checks:             defaultChecks(),
 		Caches:             true,
 		Cage:               CageFull,
 		MaxFileSize:        2 << 30,

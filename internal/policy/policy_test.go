@@ -9,7 +9,7 @@ import (
 
 func TestDefaults(t *testing.T) {
 	f := newFixture(t)
-	want := Policy{Caches: true, Cage: CageFull, MaxFileSize: 2 << 30, MaxRebuildableSize: 2 << 30, MaxStoreSize: 20 << 30, Keep: 720 * time.Hour, KeepRebuildable: 168 * time.Hour}
+	want := Policy{Checks: defaultChecks(), Caches: true, Cage: CageFull, MaxFileSize: 2 << 30, MaxRebuildableSize: 2 << 30, MaxStoreSize: 20 << 30, Keep: 720 * time.Hour, KeepRebuildable: 168 * time.Hour}
 	equal(t, "no files", f.load(Flags{}), want)
 	must(t, os.RemoveAll(f.workspace))
 	equal(t, "no workspace", f.load(Flags{}), want)
@@ -36,6 +36,7 @@ func TestLevelsAddUp(t *testing.T) {
 	f.trust()
 	f.env.Dir = f.path("home/project/sub")
 	equal(t, "policy", f.load(Flags{Read: []string{"here", "here"}, Sockets: f.paths("agent.sock")}), Policy{
+		Checks:  defaultChecks(),
 		Read:    f.paths("home/data", "home/project/sub/here"),
 		Write:   f.paths("home/project/out"),
 		Hide:    f.paths("home/project/.env", "home"),
