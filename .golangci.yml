@@ -115,9 +115,11 @@ linters:
             - "**/internal/ignore/**"
             - "**/internal/limit/**"
             - "**/internal/secret/**"
+            - "**/internal/snapshot/**"
             - "**/internal/store/**"
             - "**/internal/textdiff/**"
             - "**/internal/transcript/**"
+            - "**/internal/verify/**"
             - "**/internal/wire/**"
             - "!$test"
           list-mode: lax

@@ -118,6 +118,9 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 			closer()
 		}
 	}()
+	if err := s.snapshotFirst(cmd.Label); err != nil {
+		return failed, err
+	}
 	s.audit = &audit.Recorder{Log: w.Audit(), Redact: redact}
 	if err := s.openAgent(cmd); err != nil {
 		return failed, err

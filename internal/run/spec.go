@@ -44,6 +44,7 @@ func (s *supervisor) beginCage(cmd Command) (err error) {
 func (s *supervisor) completeSpec(spec *cage.Spec) error {
 	p := &s.Policy
 	spec.Guard = cage.Guard{Programs: append(shells(), s.guard.programs()...), Noted: guard.DestructivePrograms(), Judge: s.judgeLaunch}
+	s.hideSnapshots(spec)
 	spec.HostEnv = os.Environ()
 	spec.Env, s.withheld = secret.Filter(s.egress.Env(withPWD(os.Environ(), spec.Dir)), p.Env)
 	named := tree.Paths(slices.Concat(p.Read, p.Write, p.Hide))
