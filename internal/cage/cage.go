@@ -73,6 +73,10 @@ type Spec struct {
 
 	Stdin, Stdout, Stderr *os.File // nil means the process's own
 
+	// Background leaves this process's signals and terminal alone, so that another
+	// cage can have them. The command gets no job control.
+	Background bool
+
 	// Suspend, if set, is called just before the supervisor stops itself for job
 	// control, with the cage paused. What it returns is called after it continues.
 	Suspend func() (resume func())

@@ -153,17 +153,22 @@ type job struct {
 }
 
 func newJob(c *Cage) *job {
-	return &job{
-		cage: c, pidfd: -1, terminal: findTerminal(),
-		signals: c.catcher.claim(), stops: make(chan unix.Signal, 1),
+	j := &job{
+		cage: c, pidfd: -1, terminal: terminal{tty: -1}, stops: make(chan unix.Signal, 1),
 		delivered: make(chan struct{}, 1), over: make(chan struct{}),
 	}
+	if !c.spec.Background {
+		j.terminal, j.signals = findTerminal(), c.catcher.claim()
+	}
+	return j
 }
 
 func (j *job) finish() {
 	j.reclaim()
 	closeAll(j.pidfd, j.tty)
-	go j.cage.catcher.release()
+	if !j.cage.spec.Background {
+		go j.cage.catcher.release()
+	}
 }
 
 // supervise returns the init's last message.
@@ -210,7 +215,7 @@ func (j *job) listen() (message, error) {
 			return m, err
 		case m.kind == msgDelivered:
 			j.delivered <- struct{}{}
-		case m.kind == msgStopped:
+		case m.kind == msgStopped && !j.cage.spec.Background:
 			select {
 			case <-j.stops:
 			default:

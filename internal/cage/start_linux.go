@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-sh/belay/internal/cage/account"
 	"github.com/belay-sh/belay/internal/cage/plan"
 	"github.com/belay-sh/belay/internal/cage/proc"
 )
@@ -166,6 +167,7 @@ func (c *Cage) parent(user plan.User, tier Tier, channel int, spawned chan<- err
 		// from the channel, for which it has to be running.
 		sys, args = &syscall.SysProcAttr{Pdeathsig: unix.SIGCONT, PidFD: &c.pidfd, Credential: sys.Credential}, append(args, sharedArg)
 	}
+	started := account.Starting()
 	pid, err := syscall.ForkExec(selfPath, args, &syscall.ProcAttr{
 		// Each of the init's threads that waits in the kernel holds a processor for a
 		// while. A collection while the command is being forked would wait for ever,
@@ -181,7 +183,7 @@ func (c *Cage) parent(user plan.User, tier Tier, channel int, spawned chan<- err
 			reap(pid)
 		}
 	}
-	if err != nil {
+	if started(); err != nil {
 		closeAll(c.pidfd)
 		spawned <- spawnError(err, user, tier)
 		return
@@ -303,7 +305,9 @@ func (c *Cage) prepare(user plan.User, abi int) (message, error) {
 }
 
 func (c *Cage) awaitReady() error {
-	c.catcher = newCatcher()
+	if !c.spec.Background {
+		c.catcher = newCatcher()
+	}
 	m, err := c.channel.receive()
 	switch {
 	case err == nil && m.kind == msgFailed && m.value != 0:

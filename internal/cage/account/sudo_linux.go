@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -81,11 +82,24 @@ func Mounting(work func() error) error {
 }
 
 // AsRoot is like [Mounting], but work is root. It must touch no path that the
-// user controls, nor run while a cage is being started.
+// user controls, and start no cage.
 func AsRoot(work func() error) error {
+	if Became() {
+		rooted.Lock()
+		defer rooted.Unlock()
+	}
 	return raised(work, func() error { return setThreadUID(0) }, func() error {
 		return errors.Join(setThreadUID(os.Getuid()), setEffective(always), ownProc())
 	})
+}
+
+// rooted is held while a thread is root, which gives root the id maps of new children.
+var rooted sync.RWMutex
+
+// Starting keeps [AsRoot] waiting until a cage's init has its id maps.
+func Starting() (done func()) {
+	rooted.RLock()
+	return rooted.RUnlock
 }
 
 func raised(work, raise, lower func() error) error {
