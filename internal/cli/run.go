@@ -46,6 +46,9 @@ func (a *app) run(args []string, flags policy.Flags) error {
 	if err != nil {
 		return err
 	}
+	if err := a.enterWorktree(w); err != nil {
+		return err
+	}
 	words := make([]string, len(args))
 	for i, arg := range args {
 		words[i] = shellWord(arg)

@@ -45,6 +45,7 @@ func addPolicyFlags(f *pflag.FlagSet, flags *policy.Flags) {
 		{"agent", "use the profile of the agent `NAME`, or none (default: by the command)"},
 		{"unattended", "pass the agent its own flag for no permission prompts"},
 		{"stage", "work in the stage `NAME`, and leave the real files alone until it is committed"},
+		{"worktree", "run it in the git worktree and branch `NAME`, created if need be"},
 		{"memory", "limit its memory to `SIZE`, such as 8G"},
 		{"procs", "limit it to `N` processes and threads"},
 		{"cpus", "limit it to the time of `N` processors"},
