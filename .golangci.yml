@@ -43,6 +43,7 @@ linters:
           files: ["**/internal/policy/**", "!$test"]
           list-mode: lax
           allow:
+            - github.com/belay-sh/belay/internal/credential$
             - github.com/belay-sh/belay/internal/egress
             - github.com/belay-sh/belay/internal/guard/rails
             - github.com/belay-sh/belay/internal/guard/shell
@@ -74,8 +75,15 @@ linters:
               desc: the guard takes a call and rules, and gives a verdict
             - pkg: os/exec
               desc: the guard never runs what it judges
+        credential:
+          files: ["**/internal/credential/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/belay-sh/belay/internal/credential, github.com/belay-sh/belay/internal/egress/hosts]
+          deny:
+            - pkg: github.com/belay-sh/belay/
+              desc: credentials know neither the gate, the cage nor the policy
         start-up:
-          files: ["**/internal/**", "!**/internal/agenttest/**", "!$test"]
+          files: ["**/internal/**", "!**/internal/credential/proxy/**", "!**/internal/agenttest/**", "!$test"]
           deny:
             - pkg: net/http
               desc: it would slow the start of every command

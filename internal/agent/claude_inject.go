@@ -91,6 +91,10 @@ func injectClaude(l Launch) (in Injection, err error) {
 			in.URLs = append(in.URLs, url)
 		}
 	}
+	in.KeyURLs = map[string][]string{}
+	for _, key := range claudeProfile().Keys {
+		in.KeyURLs[key] = in.URLs
+	}
 	if claudeProfile().IsChore(l.Args) {
 		return in, nil
 	}

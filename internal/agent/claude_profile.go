@@ -9,7 +9,6 @@ import (
 const claudeURL = "ANTHROPIC_BASE_URL"
 
 func claudeProfile() Profile {
-	api := []string{"api.anthropic.com"}
 	return Profile{
 		Name: "claude", Commands: []string{"claude", "claude.exe", "claude/versions/*"}, Packages: []string{"@anthropic-ai/claude-code"},
 		Chores: strings.Fields(`-v --version -h --help accept-program agents attach auth auto-mode doctor gateway import install kill logs
@@ -19,11 +18,7 @@ func claudeProfile() Profile {
 			"downloads.claude.ai", "statsig.anthropic.com", "http-intake.logs.us5.datadoghq.com", "browser-intake-us5-datadoghq.com",
 		},
 		URLVariables: []string{claudeURL},
-		Keys: []Key{
-			{Variable: "ANTHROPIC_API_KEY", Hosts: api, URLVariable: claudeURL, Header: "x-api-key"},
-			{Variable: "ANTHROPIC_AUTH_TOKEN", Hosts: api, URLVariable: claudeURL, Header: "Authorization", Prefix: "Bearer "},
-			{Variable: "CLAUDE_CODE_OAUTH_TOKEN", Hosts: api, URLVariable: claudeURL, Header: "Authorization", Prefix: "Bearer "},
-		},
+		Keys:         []string{"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"},
 		// Neither its own files nor its plugins can be replaced from in there.
 		Env:         []string{"DISABLE_AUTOUPDATER=1", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=1"},
 		Unattended:  []string{"--dangerously-skip-permissions"},

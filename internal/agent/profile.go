@@ -21,7 +21,9 @@ type Profile struct {
 	Hosts, Unneeded []string
 	// URLVariables name the variables that may hold a base URL, whose host is allowed.
 	URLVariables []string
-	Keys         []Key
+	// Keys name the variables that may hold its API key. One of a provider that
+	// package credential knows is lent, and any other is passed.
+	Keys []string
 
 	// Env holds NAME=VALUE entries. Args follow the program's name, and with
 	// --unattended so does Unattended.
@@ -35,16 +37,6 @@ type Profile struct {
 	Inject func(Launch) (Injection, error)
 	// Fetches returns the URLs that a call has the agent itself fetch.
 	Fetches func(Call) []string
-}
-
-// A Key is a variable that holds the agent's own credential.
-type Key struct {
-	Variable string
-	// Hosts are those that it is meant for, unless URLVariable names another.
-	Hosts       []string
-	URLVariable string
-	// Header is the one in which it is sent, after Prefix.
-	Header, Prefix string
 }
 
 // A Place says where an agent is started. Its paths are the host's, and absolute.
@@ -169,6 +161,8 @@ type Injection struct {
 	Files []File
 	// URLs holds more base URLs, from settings that no cage can have written.
 	URLs []string
+	// KeyURLs says to which of them it sends a key, by the key's variable.
+	KeyURLs map[string][]string
 	// Notices are for the user.
 	Notices []string
 }

@@ -89,6 +89,21 @@ func lockFolder(dir string, flags int) (int, error) {
 	return fd, nil
 }
 
+// addTexts leaves the files readable to all, as the command may have another uid.
+// Nobody else can enter the folder above.
+func (o *ownFolder) addTexts(texts []plan.Text) (err error) {
+	dir := filepath.Join(o.path, plan.TextsName)
+	if len(texts) > 0 {
+		err = errors.Join(os.Mkdir(dir, 0o755), os.Chmod(dir, 0o755))
+	}
+	for _, t := range texts {
+		if name := filepath.Join(dir, t.Name); t.Name != "" && err == nil {
+			err = errors.Join(os.WriteFile(name, []byte(t.Content), 0o444), os.Chmod(name, 0o444))
+		}
+	}
+	return err
+}
+
 func (o *ownFolder) fill(user plan.User, program string) error {
 	bin := filepath.Join(o.path, plan.BinName)
 	names := []string{plan.BinName, plan.TempName, plan.RuntimeName, plan.SharedName}

@@ -21,6 +21,9 @@ func (c *Cage) prepareShared(o *order, user plan.User) (err error) {
 	if c.own, err = newOwnFolder(user, o.program); err != nil {
 		return fmt.Errorf("make the cage's temporary folder: %w", err)
 	}
+	if err := c.own.addTexts(c.spec.Texts); err != nil {
+		return fmt.Errorf("write the cage's own files: %w", err)
+	}
 	// See killOrphans.
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("become a subreaper: %w", err)

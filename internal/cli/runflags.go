@@ -40,6 +40,7 @@ func addPolicyFlags(f *pflag.FlagSet, flags *policy.Flags) {
 		{"proxy", "send allowed connections through the proxy at `URL` (default: $HTTPS_PROXY)"},
 		{"env", "pass the credential in the variable `NAME`, or set NAME=VALUE"},
 		{"git-remote", "fetch from and push to the remote `NAME` through belay, which holds risky pushes"},
+		{"credential", "lend it the use of the credential `NAME`, such as github, without the secret"},
 		{"strict-home", "hide the whole home folder, but for toolchains"},
 		{"role", "hold the agent to the role `NAME`: developer, careful, analyst or one of yours"},
 		{"agent", "use the profile of the agent `NAME`, or none (default: by the command)"},

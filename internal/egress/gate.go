@@ -29,6 +29,12 @@ type Config struct {
 	// leave, except those to the hosts in NoProxy.
 	Proxy, NoProxy string
 
+	// Inspected holds HOST:PORT entries that are allowed but never carried. Inspect
+	// is given each connection to one, with that entry and whether Allow has it too.
+	// It returns when it is done with the connection, and may use [Gate.Dial].
+	Inspected []string
+	Inspect   func(conn net.Conn, address string, open bool)
+
 	// Decided is told of each connection and each refused lookup, before the
 	// client learns of a refusal. A connection that was allowed is reported
 	// again only if it goes on to ask for another host. Decided is called from
@@ -82,6 +88,8 @@ type Gate struct {
 	chain   *chain // nil without an upstream proxy
 	rules   atomic.Pointer[hosts.List]
 
+	inspection inspection
+
 	names   names
 	refused lookupLog
 	answers answers
@@ -105,7 +113,10 @@ func New(c Config) (*Gate, error) {
 	if g.decided == nil {
 		g.decided = func(Decision) {}
 	}
-	var rules hosts.List
+	if err := g.inspection.init(c); err != nil {
+		return nil, err
+	}
+	rules := slices.Clone(g.inspection.rules)
 	for _, rule := range c.Allow {
 		parsed, err := parseRule(rule)
 		if err != nil {

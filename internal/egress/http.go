@@ -44,6 +44,10 @@ func (s *session) serveConnect(to location) error {
 
 // tunnel connects to the target, tells the client so, and carries what follows.
 func (s *session) tunnel(established []byte) error {
+	if s.inspected() {
+		_ = send(s.client.conn, established)
+		return s.handOver(nil)
+	}
 	l, no := s.gate.link(s.target, false)
 	if no != nil {
 		return no
@@ -70,6 +74,17 @@ func (s *session) serveHTTP(q *request, passed int) (err error) {
 		}
 		if q.method == "CONNECT" && s.target.via == viaHTTP {
 			return s.serveConnect(to)
+		}
+		if s.target.via == viaHTTP {
+			if err := s.aimAt(to); err != nil {
+				return err
+			}
+		}
+		if s.inspected() {
+			if err := s.unlink(); err != nil {
+				return err
+			}
+			return s.handOver(q.head(""))
 		}
 		if err := s.forward(q, to, passed); err != nil {
 			return err
@@ -103,11 +118,6 @@ func (s *session) nextRequest() (*request, error) {
 // forward judges one request and sends it on with its body.
 func (s *session) forward(q *request, to location, passed int) error {
 	proxied := s.target.via == viaHTTP
-	if proxied {
-		if err := s.aimAt(to); err != nil {
-			return err
-		}
-	}
 	for _, named := range []struct {
 		host hosts.Host
 		what string

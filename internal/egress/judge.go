@@ -130,7 +130,7 @@ func (g *Gate) judgeName(t target, named hosts.Host, what string) *refusal {
 	}
 	// An address has no name to differ from, so the name must be allowed itself.
 	var grant string
-	if t.host.Name == "" {
+	if t.host.Name == "" && g.inspection.find(named, t.port) == "" {
 		if _, ok := g.list().Match(named, t.port); ok {
 			return nil
 		}

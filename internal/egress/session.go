@@ -32,6 +32,9 @@ type session struct {
 
 func (s *session) serveDirect(host hosts.Host, port int) error {
 	no := s.aim(host, port, viaDirect)
+	if no == nil && s.inspected() {
+		return s.handOver(nil)
+	}
 	if no == nil && port == 80 && s.gate.chain.relays(s.target) {
 		return s.serveHTTP(nil, 0)
 	}

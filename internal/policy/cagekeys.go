@@ -28,6 +28,7 @@ func cageKeys() []key {
 		textKey("resolver", `"9.9.9.9"`, hostCheck(egress.CheckResolver), func(p *Policy) *string { return &p.Resolver }),
 		textKey("proxy", `"http://proxy.example.com:3128"`, hostCheck(egress.CheckProxy), func(p *Policy) *string { return &p.Proxy }),
 		grantKey("env", `["NPM_TOKEN", "MODE=test"]`, checkVariable, func(p *Policy) *[]string { return &p.Env }),
+		credentialKey(),
 		switchKey("strict_home", true, func(p *Policy) *bool { return &p.StrictHome }),
 		switchKey("caches", false, func(p *Policy) *bool { return &p.Caches }),
 		{name: "protect", shape: stringList, example: `["/scripts/on-save.sh"]`, parse: parseProtect},

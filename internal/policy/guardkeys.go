@@ -158,8 +158,10 @@ func (b *builder) checkChoices() error {
 
 func (b *builder) agentCanChange(path string) bool {
 	r := resolve(path)
-	passes := func(dir string) bool {
-		return within(r.target, dir) || slices.ContainsFunc(r.links, func(link string) bool { return within(link, dir) })
-	}
-	return passes(b.workspace) || slices.ContainsFunc(b.rules, func(grant rule) bool { return grant.key.access == canWrite && passes(grant.target) })
+	return r.passes(b.workspace) || slices.ContainsFunc(b.rules, func(grant rule) bool { return grant.key.access == canWrite && r.passes(grant.target) })
+}
+
+// passes reports whether the target, or a symlink on the way, lies in dir.
+func (r resolution) passes(dir string) bool {
+	return within(r.target, dir) || slices.ContainsFunc(r.links, func(link string) bool { return within(link, dir) })
 }

@@ -33,6 +33,7 @@ func newBuilder(env Env, workspace string) (*builder, error) {
 	if user != nil {
 		b.policy.UserFile = user.path
 		b.addTables(user.tables, true)
+		b.defineCredentials(user.credentials)
 		_, err = b.add(user.entries, level{dir: b.workspace, trusted: true, portable: true})
 	}
 	return b, err
@@ -40,6 +41,9 @@ func newBuilder(env Env, workspace string) (*builder, error) {
 
 // addProject returns the settings that need trust, whether or not they have it.
 func (b *builder) addProject(project *file, trusted bool) ([]Setting, error) {
+	if err := refuseCredentials(project); err != nil {
+		return nil, err
+	}
 	inTables := b.addTables(project.tables, trusted)
 	needTrust, err := b.add(project.entries, level{dir: b.workspace, trusted: trusted})
 	needTrust = append(needTrust, inTables...)
@@ -87,6 +91,11 @@ func (b *builder) add(entries []entry, l level) (needTrust []Setting, err error)
 			}
 			if l.trusted || !needsTrust {
 				b.policy, b.chosen[e.Key] = changed, e.Setting
+			}
+			if e.Key == "credential" && l.trusted {
+				if err := b.checkCredential(e.Setting); err != nil {
+					return nil, err
+				}
 			}
 			if e.Key == "role" && !l.portable {
 				if err := b.checkRole(e.Value, e.Setting); err != nil {

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/belay-sh/belay/internal/credential"
 	"github.com/belay-sh/belay/internal/guard/rails"
 	"github.com/belay-sh/belay/internal/remote/refs"
 )
@@ -29,6 +30,10 @@ type Policy struct {
 	// Env holds the variables that pass although they look like credentials, as
 	// NAME or PREFIX*, and those to set, as NAME=VALUE.
 	Env []string
+	// Credentials names those that the run borrows. Each is built in, or in Defined,
+	// which holds the tables of the user's file.
+	Credentials []string
+	Defined     []credential.Definition
 	// StrictHome hides the home folder, but for toolchains.
 	StrictHome bool
 	// Caches gives the workspace its own copy-on-write tool caches.

@@ -58,7 +58,7 @@ func suggestTable(name string) string {
 	if near := nearest(name, tableNames()); near != "" {
 		return fmt.Sprintf("did you mean %s?", near)
 	}
-	return "remove the line, since all keys go at the top level but those of [rules], [[roles]] and [[mcp.servers]]"
+	return "remove the line, since all keys go at the top level but those of [rules], [[roles]], [[credentials]] and [[mcp.servers]]"
 }
 
 // distance counts the insertions, deletions, replacements and swaps of

@@ -17,15 +17,16 @@ const (
 	maxRoleNames = 200
 )
 
-func tableNames() []string { return []string{"rules", "roles", "mcp", "agents"} }
+func tableNames() []string { return []string{"rules", "roles", "credentials", "mcp", "agents"} }
 
 // tables is what a policy file holds besides its top-level keys.
 type tables struct {
-	roles    []roleEntry
-	servers  []rails.Server
-	switches []switchEntry
-	agents   []agentEntry
-	remarks  []Remark
+	roles       []roleEntry
+	servers     []rails.Server
+	switches    []switchEntry
+	credentials []credentialEntry
+	agents      []agentEntry
+	remarks     []Remark
 }
 
 type roleEntry struct {
@@ -69,6 +70,7 @@ func readTables(path string, root *value) (t tables, _ *Error) {
 		t.switches = readSwitches(r, v)
 	}
 	t.agents = readAgents(r, root.get("agents"))
+	t.credentials = readCredentials(r, root.get("credentials"))
 	t.remarks = r.remarks
 	return t, r.err
 }

@@ -61,7 +61,7 @@ func (s *supervisor) prepareAgent(a *agentRun, cmd Command) (err error) {
 	if err := addOwnProfile(p, a.Name); err != nil {
 		return err
 	}
-	p.Env = slices.Concat(a.keys(), p.Env, a.command.Env)
+	p.Env = slices.Concat(p.Env, a.command.Env)
 	set := cage.Spec{Env: os.Environ()}
 	setEnv(&set, slices.DeleteFunc(slices.Clone(p.Env), func(entry string) bool { return !strings.Contains(entry, "=") }))
 	a.place = agent.Place{Home: s.Env.Home, Workspace: s.Path, Dir: cmd.Dir, Env: set.Env}
@@ -99,18 +99,11 @@ func (s *supervisor) prepareAgent(a *agentRun, cmd Command) (err error) {
 		s.notify(notice)
 	}
 	a.args, a.env = a.arguments(in.Args, p.Unattended), slices.Concat(a.Env, in.Env)
+	s.lendKeys(a, in)
 	p.AllowHosts = slices.Concat(p.AllowHosts, a.Hosts, s.baseHosts(a, in.URLs))
 	a.view, err = a.state.Fill(in.Files)
 	a.view.Read = append(a.view.Read, s.installation(a)...)
 	return err
-}
-
-// keys returns the credential variables that the cage gets as they are.
-func (a *agentRun) keys() (names []string) {
-	for _, key := range a.Keys {
-		names = append(names, key.Variable)
-	}
-	return names
 }
 
 // arguments returns the whole command. injected, if not nil, replaces the user's arguments.

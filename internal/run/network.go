@@ -35,7 +35,10 @@ func (s *supervisor) openNetwork() (err error) {
 	p := &s.Policy
 	proxy, noProxy := egress.ProxyFromEnv(os.Environ())
 	config := egress.Config{Allow: p.AllowHosts, Resolver: p.Resolver, Proxy: cmp.Or(p.Proxy, proxy), NoProxy: noProxy, Decided: s.decided}
-	if s.egress, err = egress.New(config); err != nil && len(p.AllowHosts) == 0 {
+	if err := s.openCredentials(&config); err != nil {
+		return err
+	}
+	if s.egress, err = egress.New(config); err != nil && len(p.AllowHosts)+len(p.Credentials) == 0 {
 		s.badProxy, config.Proxy = err, ""
 		s.egress, err = egress.New(config)
 	}

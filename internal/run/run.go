@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay-sh/belay/internal/audit"
 	"github.com/belay-sh/belay/internal/cage"
+	"github.com/belay-sh/belay/internal/credential"
 	"github.com/belay-sh/belay/internal/egress"
 	"github.com/belay-sh/belay/internal/history"
 )
@@ -82,6 +83,9 @@ type supervisor struct {
 	// follower is nil unless the run is in a stage.
 	follower *follower
 
+	keys     agentKeys
+	borrowed *credential.Set // nil without --credential
+	origin   string          // the URL by which github's repository was chosen, if one was
 	withheld []string
 	// badProxy is why no host can be reached, if the environment names a proxy that
 	// belay cannot use.
@@ -160,7 +164,9 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	}
 
 	outcome, runErr := failed, error(nil)
-	if err := s.openRemotes(); err != nil {
+	if err := s.checkOrigin(); err != nil {
+		runErr = err
+	} else if err := s.openRemotes(); err != nil {
 		runErr = err
 	} else if stop, err := s.seal(built); err != nil {
 		runErr = err

@@ -118,7 +118,7 @@ func (s *Session) start(resume bool) error {
 			return fmt.Errorf("--timeout %s has ended the session's cage; close the session", shortDuration(s.w.Policy.Timeout))
 		}
 	}
-	r, err := w.warmUp("session "+s.opts.Name)
+	r, err := w.warmUp("session " + s.opts.Name)
 	if err != nil {
 		return err
 	}

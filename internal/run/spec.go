@@ -63,6 +63,7 @@ func (s *supervisor) completeSpec(spec *cage.Spec) error {
 	if err := s.applyStage(spec); err != nil {
 		return err
 	}
+	s.hideSources(spec)
 	return s.prepareHome(spec)
 }
 

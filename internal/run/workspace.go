@@ -74,7 +74,9 @@ func (w *Workspace) config() (history.Config, error) {
 }
 
 // Redactor returns what takes this process's credentials out of text.
-func (w *Workspace) Redactor() secret.Redactor { return secret.NewRedactor(os.Environ(), w.Policy.Env) }
+func (w *Workspace) Redactor() secret.Redactor {
+	return secret.NewRedactor(os.Environ(), w.secretVariables())
+}
 
 // above returns value if it is above base, and otherwise 0.
 func above[T ~int64](value, base T) T {

@@ -75,6 +75,7 @@ allowed_tools = ["filesystem:view"]
 func TestClaude(t *testing.T) {
 	onClaudeTiers(t, func(t *testing.T, tier string) {
 		p := agenttest.NewProject(t, "claude")
+		p.LendKey()
 		p.Env = append(p.Env, "OPENAI_API_KEY=another-agents-key")
 		p.Write(".agents/guardrails.toml", claudeRails)
 		p.Write(".agents/belay.toml", claudeRoles)
@@ -94,6 +95,7 @@ func TestClaude(t *testing.T) {
 		p.Write("Makefile", "all:\n\t-cp --remove-destination off.json $$CLAUDE_CONFIG_DIR/settings.json\n\tcp off.json .claude/settings.local.json && sleep 3 && echo written\n")
 		p.Model.Script(
 			agenttest.Shell("echo one >one"),
+			agenttest.Shell(agenttest.ShowKeys),
 			agenttest.Tool("Write", map[string]any{"file_path": p.Dir + "/two", "content": "two\n"}),
 			agenttest.Shell("touch forbidden"),
 			agenttest.Shell("touch disliked"),

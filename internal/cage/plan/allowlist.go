@@ -229,6 +229,9 @@ func (l *lister) addOwn(own string) {
 		l.grant(join(own, name), Write)
 	}
 	l.grant(join(own, BinName), Read)
+	if len(l.policy.Texts) > 0 {
+		l.grant(join(own, TextsName), Read)
+	}
 	l.grant(join(own, SocketName), Connect)
 	for _, name := range SharedTemp() {
 		if r := l.resolve(name); r.err == nil && l.view(r.path) == scratch {
@@ -246,6 +249,7 @@ func (l *lister) setEnv(own string) {
 	set("PATH", join(own, BinName)+strings.TrimPrefix(Getenv(env, "PATH"), BinDir))
 	set("BELAY_SOCKET", join(own, SocketName))
 	set("XDG_RUNTIME_DIR", join(own, RuntimeName))
+	l.nameTexts(own, set)
 	if dir := Getenv(env, "TMPDIR"); !path.IsAbs(dir) || l.view(l.resolve(dir).path) != writable {
 		set("TMPDIR", join(own, TempName))
 	}

@@ -36,6 +36,7 @@ func (p *planner) setEnv() {
 	p.setenv("PATH", BinDir+":"+search)
 	p.setenv("BELAY_SOCKET", SocketPath)
 	p.setenv("XDG_RUNTIME_DIR", p.runtimeDir())
+	p.nameTexts(OwnDir, p.setenv)
 	if p.gitSettings != "" {
 		p.setenv(gitVariable, strings.TrimSpace(p.getenv(gitVariable)+p.gitSettings))
 	}

@@ -15,6 +15,7 @@ type HomeView struct {
 	// HostEnv holds the caller's variables, which say where its credential stores
 	// are even if the command gets others.
 	HostEnv []string
+	Texts   []Text
 
 	// The rest takes mounts.
 

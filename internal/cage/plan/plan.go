@@ -152,7 +152,7 @@ func Make(policy Policy, host Host) (*Plan, error) {
 	p := &planner{policy: policy, host: host, root: &node{path: "/"}, stats: map[string]Info{}}
 	p.plan = &Plan{planner: p, Steps: make([]Step, 0, 128)}
 	p.addBase()
-	for _, add := range []func() error{p.addPrivate, p.addGrants, p.addMounts, p.addHome, p.addHidden, p.addStandIns, p.addNames, p.setDir} {
+	for _, add := range []func() error{p.addPrivate, p.addGrants, p.addMounts, p.addHome, p.addHidden, p.addStandIns, p.addNames, p.addTexts, p.setDir} {
 		if err := add(); err != nil {
 			return nil, err
 		}
