@@ -78,4 +78,7 @@ func (a *app) sayClosed(closed run.Closed) {
 	for _, text := range closed.Outcome.Limits {
 		a.say("%s", text)
 	}
+	if closed.Work == run.Staged {
+		a.sayStaged(closed.Stage, closed.Outcome)
+	}
 }

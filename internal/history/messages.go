@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/belay-sh/belay/internal/store"
@@ -43,7 +44,7 @@ func (h *History) putMessages(s *Session, m *Messages) (root tree.Entry, err err
 		files = append(files, file)
 	}
 	if err == nil && len(files) > 0 {
-		root, err = h.Trees.PutDir(tree.Entry{Kind: tree.Dir}, slices.Clone(files))
+		root, err = h.Trees.PutDir(tree.Entry{Kind: tree.Dir}, files)
 	}
 	if err == nil {
 		m.files, m.root = files, root
@@ -91,7 +92,11 @@ func (h *History) Recall(session string, step int, known *Messages) (*Messages, 
 
 // lostMessages returns a Loss for each checkpoint that first has a damaged message.
 func (h *History) lostMessages() (list []Loss) {
-	for _, s := range h.log.sessions {
+	sessions := slices.Collect(maps.Values(h.log.sessions))
+	for _, stage := range h.log.lanes {
+		sessions = slices.AppendSeq(sessions, maps.Values(stage.log.sessions))
+	}
+	for _, s := range sessions {
 		loss := Loss{Path: fmt.Sprintf("(messages of the session %s)", s.Name)}
 		walker := tree.Walker{
 			Trees: h.Trees,

@@ -1,8 +1,10 @@
 package history
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"time"
 
@@ -18,6 +20,8 @@ type Session struct {
 	// Start is the step of the mark at which it began or last committed, and Latest
 	// of the one that it last made or went back to.
 	Start, Latest int
+	// Inherited is set if its stage held other work at Start.
+	Inherited bool
 
 	runs     []RunID
 	messages tree.Entry
@@ -36,6 +40,16 @@ type Mark struct {
 
 // ErrNoSession means that no session has the name.
 var ErrNoSession = errors.New("no session has that name here")
+
+// A BusyError says that a session is open in another run.
+type BusyError struct {
+	Name string
+	Run  RunID
+}
+
+func (e *BusyError) Error() string {
+	return fmt.Sprintf("the session %q is open in run %s; close it there, or choose another name", e.Name, e.Run)
+}
 
 // Mark returns the mark at a step, or nil.
 func (s *Session) Mark(step int) *Mark {
@@ -62,6 +76,36 @@ func (h *History) Session(name string, read func(*Session)) error {
 	return nil
 }
 
+// A Whereabouts says where a session is.
+type Whereabouts struct {
+	// Stage is empty for the workspace itself.
+	Stage string
+	// Run is its last, and Live is set while that is going.
+	Run  RunID
+	Live bool
+}
+
+// Locate lists the sessions of that name in the workspace and in the stages that have
+// not ended, the latest first.
+func (h *History) Locate(name string) (list []Whereabouts, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err := h.read(); err != nil {
+		return nil, err
+	}
+	look := func(stage string, l *Log) {
+		if s := l.sessions[name]; s != nil {
+			list = append(list, Whereabouts{stage, s.lastRun(), h.alive(s.lastRun())})
+		}
+	}
+	look("", &h.log)
+	for _, s := range h.log.stages() {
+		look(s.as, &s.log)
+	}
+	slices.SortFunc(list, func(a, b Whereabouts) int { return cmp.Compare(b.Run, a.Run) })
+	return list, nil
+}
+
 // Join makes this History's run part of a session. Unless resume is set, that is a
 // new one, which takes the name from any before it.
 func (h *History) Join(name string, resume bool) error {
@@ -69,7 +113,7 @@ func (h *History) Join(name string, resume bool) error {
 		s := h.log.sessions[name]
 		switch {
 		case s != nil && h.alive(s.lastRun()):
-			return fmt.Errorf("the session %q is open in run %s; close it there, or choose another name", name, s.lastRun())
+			return &BusyError{name, s.lastRun()}
 		case s == nil && resume:
 			return ErrNoSession
 		}
@@ -129,7 +173,8 @@ func (h *History) Mark(session string, m Marking) (mark Mark, err error) {
 
 func (h *History) mark(s *Session, c sessionChange, m Marking) (Mark, error) {
 	d := h.newDraft()
-	if err := h.capture(d, true); err != nil {
+	// What a commit keeps includes the rebuildable folders. A new run has just read them.
+	if err := h.capture(d, !m.Start || c.fresh); err != nil {
 		return Mark{}, err
 	}
 	if !d.head.Root.Exists() {
@@ -152,7 +197,7 @@ func (h *History) mark(s *Session, c sessionChange, m Marking) (Mark, error) {
 	}
 	mark := Mark{Step: d.last().ID, Name: m.Name, Time: d.last().Time, Auto: m.Auto, messages: c.messages}
 	if c.added, c.latest = []Mark{mark}, mark.Step; m.Start {
-		c.start = mark.Step
+		c.start, c.inherited = mark.Step, h.staging != nil && h.differ(h.staging.base, d.head)
 	}
 	autos := bit(m.Auto, 1)
 	for _, old := range slices.Backward(s.Marks) {
@@ -162,6 +207,15 @@ func (h *History) mark(s *Session, c sessionChange, m Marking) (Mark, error) {
 		}
 	}
 	return mark, h.append(together(append(d.records(), c.record())...))
+}
+
+// differ is also true if that cannot be found out.
+func (h *History) differ(a, b Checkpoint) (found bool) {
+	err := h.Changes(a, b, nil, func(tree.Change) error {
+		found = true
+		return fs.SkipAll
+	})
+	return found || err != nil
 }
 
 // A Return says where a session goes back to.
@@ -179,6 +233,12 @@ func (h *History) RollBack(session string, to Return) (Result, error) {
 		if err != nil {
 			return aim{}, err
 		}
+		// Only the start has the rebuildable folders as they were.
+		if to.Step == s.Start && d.head.Stale {
+			if err := h.capture(d, false); err != nil {
+				return aim{}, err
+			}
+		}
 		all := h.withDraft(d)
 		marker, mark := findStep(all, to.Step), s.Mark(to.Step)
 		if marker == nil || mark == nil {
@@ -187,6 +247,9 @@ func (h *History) RollBack(session string, to Return) (Result, error) {
 			return aim{}, fmt.Errorf("some steps since checkpoint %d are no longer kept; `belay restore %[1]d` still returns to its files", to.Step)
 		}
 		label := "roll back to " + Point{Step: bit(mark.Name == "", to.Step), Name: mark.Name}.String()
+		if to.Step == s.Start {
+			label = "roll back to the start of session " + session
+		}
 		a := h.reverting(all, s.since(all, to.Step), KindUndo, label)
 		a.step.Reverts = h.log.stillToRevert(all, a.step.Reverts, to.Step)
 		c := s.change()

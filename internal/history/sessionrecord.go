@@ -18,6 +18,7 @@ type sessionChange struct {
 	name string
 	// fresh is set if it replaces any session of that name.
 	fresh         bool
+	inherited     bool
 	start, latest int
 	messages      tree.Entry
 	runs          []RunID
@@ -27,11 +28,11 @@ type sessionChange struct {
 
 // change returns one that changes nothing yet.
 func (s *Session) change() sessionChange {
-	return sessionChange{name: s.Name, start: s.Start, latest: s.Latest, messages: s.messages}
+	return sessionChange{name: s.Name, inherited: s.Inherited, start: s.Start, latest: s.Latest, messages: s.messages}
 }
 
 func (c *sessionChange) record() []byte {
-	b := appendInts(wire.AppendString([]byte{tagSession}, c.name), bit(c.fresh, 1), c.start, c.latest)
+	b := appendInts(wire.AppendString([]byte{tagSession}, c.name), bit(c.fresh, 1), bit(c.inherited, 1), c.start, c.latest)
 	b = appendInts(tree.AppendEntry(b, &c.messages), len(c.runs))
 	for _, id := range c.runs {
 		b = appendInts(b, int(id))
@@ -45,7 +46,10 @@ func (c *sessionChange) record() []byte {
 }
 
 func (l *Log) addSession(r *wire.Reader) bool {
-	c := sessionChange{name: r.Text(), fresh: r.UintMax(1) == 1, start: readInt(r), latest: readInt(r), messages: tree.ReadEntry(r)}
+	c := sessionChange{
+		name: r.Text(), fresh: r.UintMax(1) == 1, inherited: r.UintMax(1) == 1,
+		start: readInt(r), latest: readInt(r), messages: tree.ReadEntry(r),
+	}
 	for range r.Count() {
 		c.runs = append(c.runs, RunID(readInt(r)))
 	}
@@ -69,7 +73,8 @@ func (l *Log) addSession(r *wire.Reader) bool {
 	if len(c.dropped) > 0 {
 		s.Marks = slices.DeleteFunc(s.Marks, func(m Mark) bool { return slices.Contains(c.dropped, m.Step) })
 	}
-	s.Start, s.Latest, s.messages, s.runs, s.Marks = c.start, c.latest, c.messages, append(s.runs, c.runs...), append(s.Marks, c.added...)
+	s.Start, s.Latest, s.Inherited, s.messages = c.start, c.latest, c.inherited, c.messages
+	s.runs, s.Marks = append(s.runs, c.runs...), append(s.Marks, c.added...)
 	return true
 }
 
@@ -100,6 +105,14 @@ func (s *Session) messageTrees() (trees []*Checkpoint) {
 		trees = append(trees, &Checkpoint{Root: m.messages})
 	}
 	return append(trees, &Checkpoint{Root: s.messages})
+}
+
+// stageMessages returns the trees that hold the messages of the sessions in a stage.
+func (s *lane) stageMessages() (trees []*Checkpoint) {
+	for _, session := range s.log.sessions {
+		trees = append(trees, session.messageTrees()...)
+	}
+	return trees
 }
 
 // messagesOf returns what retention keeps along with a run: the messages of the

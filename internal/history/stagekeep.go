@@ -69,7 +69,7 @@ func (l *Log) keptLanes(now time.Time, keep time.Duration, gone map[*Checkpoint]
 // laneUnits keeps the trees of the stages from being collected.
 func (l *Log) laneUnits(now time.Time, keep time.Duration) (units []*unit) {
 	for _, s := range l.keptLanes(now, keep, nil) {
-		units = append(units, &unit{checkpoints: s.checkpoints(), protected: true})
+		units = append(units, &unit{checkpoints: append(s.checkpoints(), s.stageMessages()...), protected: true})
 	}
 	return units
 }

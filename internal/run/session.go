@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/belay-sh/belay/internal/audit"
 	"github.com/belay-sh/belay/internal/history"
 	"github.com/belay-sh/belay/internal/spawn"
+	"github.com/belay-sh/belay/internal/stage"
 	"github.com/belay-sh/belay/internal/tree"
 	"github.com/belay-sh/belay/internal/verify"
 )
@@ -49,6 +51,8 @@ type Session struct {
 	turnstile chan struct{}
 	// final is the policy's verifier, which has the last word at a clean exit.
 	final *Verifier
+	// workDir is where the cage has the workspace.
+	workDir atomic.Pointer[string]
 
 	mu       sync.Mutex
 	warm     *warm
@@ -79,15 +83,14 @@ func (w *Workspace) OpenSession(opts SessionOptions) (*Session, error) {
 	if err := w.checkName("session", opts.Name); err != nil {
 		return nil, err
 	}
-	own := *w
-	s := &Session{w: &own, opts: opts, turnstile: make(chan struct{}, 1), revision: 1}
+	s := &Session{w: w.InStage(cmp.Or(w.Stage, w.Policy.Stage)), opts: opts, turnstile: make(chan struct{}, 1), revision: 1}
 	for _, path := range w.Policy.Hide {
 		s.hidden = append(s.hidden, path, realPath(path))
 	}
 	if w.Policy.Timeout > 0 {
 		s.deadline = time.Now().Add(w.Policy.Timeout)
 	}
-	err := s.start(opts.Attach)
+	err := s.claim()
 	if err != nil {
 		return nil, err
 	}
@@ -96,6 +99,45 @@ func (w *Workspace) OpenSession(opts SessionOptions) (*Session, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// handOver is how long the last run of a session may take to end. That of a client that
+// was killed just now is still taking its last checkpoint.
+const handOver = 5 * time.Second
+
+// claim starts the first cage, once the session's name and its stage are free.
+func (s *Session) claim() error {
+	for deadline := time.Now().Add(handOver); ; time.Sleep(50 * time.Millisecond) {
+		err := s.locate()
+		if err == nil {
+			err = s.start(s.opts.Attach)
+		}
+		if busy := errors.As(err, new(*history.BusyError)) || errors.Is(err, stage.ErrBusy); !busy || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+// locate refuses early what would leave a run or a stage for nothing. To attach, the
+// name is enough to find the stage.
+func (s *Session) locate() error {
+	found, err := withHistory(s.w.InStage(""), func(h *history.History) ([]history.Whereabouts, error) { return h.Locate(s.opts.Name) })
+	if err != nil && !errors.Is(err, history.ErrEmpty) {
+		return err
+	}
+	for _, at := range found {
+		if at.Stage != s.w.Stage && (!s.opts.Attach || s.w.Stage != "") {
+			continue
+		} else if at.Live {
+			return &history.BusyError{Name: s.opts.Name, Run: at.Run}
+		}
+		s.w = s.w.InStage(at.Stage)
+		return nil
+	}
+	if s.opts.Attach {
+		return fmt.Errorf("attach to %q: %w; open it without attaching to begin one", s.opts.Name, history.ErrNoSession)
+	}
+	return nil
 }
 
 func (w *Workspace) checkName(of, name string) error {
@@ -129,6 +171,7 @@ func (s *Session) start(resume bool) error {
 	if s.warm == nil && !resume {
 		r.guard.sessions.forget(s.conversation())
 	}
+	s.workDir.Store(new(r.workDir()))
 	if s.warm = r; s.opts.Shared {
 		r.share()
 	}
@@ -230,7 +273,7 @@ type Status struct {
 func (s *Session) Status() (st Status, err error) {
 	err = s.served(func(r *warm) error {
 		st = Status{
-			Name: s.opts.Name, Workspace: s.w.Path, Stage: s.stage(), Cage: s.w.Policy.Cage, Run: r.id.String(),
+			Name: s.opts.Name, Workspace: s.w.Path, Stage: s.w.Stage, Cage: s.w.Policy.Cage, Run: r.id.String(),
 			AutoCommit: !s.opts.Manual, Halted: s.halt != nil, Messages: len(s.messages.List), Checkpoints: []Mark{},
 			NoUndo: slices.DeleteFunc(append([]string{}, s.w.Policy.Write...), func(path string) bool { return tree.Within(realPath(path), s.w.Path) }),
 		}
@@ -269,6 +312,8 @@ type Closed struct {
 	Work string `json:"work"`
 	// Verdict is the policy's verifier's, or the one that halted the session.
 	Verdict *Verdict `json:"verdict,omitempty"`
+	// Stage is the session's, if it had one.
+	Stage string `json:"-"`
 	// Outcome is that of its last run.
 	Outcome Outcome `json:"-"`
 }
@@ -297,7 +342,7 @@ func (s *Session) Close(ctx context.Context, failed bool) (Closed, error) {
 		return closed, err
 	}
 	closed.Verdict = verdict
-	switch staged := s.stage() != ""; {
+	switch staged := s.w.Stage != ""; {
 	case staged && s.opts.Manual:
 	case failed || s.opts.Manual:
 		if err = s.takeBack(); err == nil {
@@ -324,8 +369,8 @@ func (s *Session) detach() (Closed, error) {
 	}
 	s.closed = true
 	s.warm.end()
-	closed := Closed{Work: Kept, Verdict: s.halt, Outcome: s.warm.outcome}
-	if s.stage() != "" {
+	closed := Closed{Work: Kept, Stage: s.w.Stage, Verdict: s.halt, Outcome: s.warm.outcome}
+	if s.w.Stage != "" {
 		closed.Work = Staged
 	}
 	return closed, s.warm.err
@@ -334,15 +379,21 @@ func (s *Session) detach() (Closed, error) {
 // takeBack comes after the run's end, so that no process is left to write, and
 // rebuildable folders are looked at.
 func (s *Session) takeBack() error {
-	h, err := s.w.Open()
-	if err != nil {
-		return err
+	whole, err := withHistory(s.w, func(h *history.History) (whole bool, err error) {
+		// Work that the stage held before the session is not the session's to discard.
+		if err := h.Session(s.opts.Name, func(saved *history.Session) { whole = s.w.Stage != "" && !saved.Inherited }); err != nil || whole {
+			return whole, err
+		}
+		start, err := s.find(h, markStart)
+		if err == nil {
+			_, err = s.rollBack(h, start, nil)
+		}
+		return false, err
+	})
+	if whole && err == nil {
+		_, err = s.w.DiscardStage(s.w.Stage, history.Options{})
 	}
-	var start Mark
-	if start, err = s.find(h, markStart); err == nil {
-		_, err = s.rollBack(h, start, nil)
-	}
-	return errors.Join(err, h.Close())
+	return err
 }
 
 // forget makes the conversation with that id begin afresh.

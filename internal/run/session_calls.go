@@ -33,6 +33,8 @@ type Tool struct {
 	// takes back another's work, unless one is the Parent of the other.
 	Rollback bool
 	Parent   *Call
+	// Checkpoint has one taken before it even without Rollback.
+	Checkpoint bool
 }
 
 // A Call is a tool call that has been allowed, and must be ended.
@@ -48,18 +50,21 @@ type Call struct {
 	// back is where a failure goes back to, if rollsBack is set.
 	back      Mark
 	rollsBack bool
+	marked    bool
 	parent    *Call
 	holds     bool // the turnstile
 }
 
 // Begin judges a call, and takes the checkpoint before it. A refusal is a [RefusedError].
 func (s *Session) Begin(ctx context.Context, t Tool) (_ *Call, err error) {
-	c := &Call{session: s, env: t.Env, rollsBack: t.Rollback, parent: t.Parent}
-	c.event = agent.Event{Kind: agent.BeforeTool, Dir: s.absolute(t.Dir), Call: t.Call}
+	c := &Call{session: s, env: t.Env, rollsBack: t.Rollback, marked: t.Checkpoint, parent: t.Parent}
+	c.event = agent.Event{Kind: agent.BeforeTool, Dir: s.Caged(t.Dir), Call: t.Call}
 	c.event.Call.Paths = nil
 	for _, path := range t.Paths {
-		if path == "" || path[0] != '/' && path[0] != '~' {
-			path = s.absolute(c.event.Dir + "/" + path)
+		if strings.HasPrefix(path, "/") {
+			path = s.Caged(path)
+		} else if !strings.HasPrefix(path, "~") {
+			path = s.Caged(c.event.Dir + "/" + path)
 		}
 		c.event.Call.Paths = append(c.event.Call.Paths, path)
 	}
@@ -107,7 +112,7 @@ func (s *Session) begin(r *warm, c *Call) error {
 	} else if answer.Reply.Refusal != "" {
 		return RefusedError(answer.Reply.Refusal)
 	}
-	if c.Warning = answer.Reply.Context; c.rollsBack || s.settings.AutoCheckpoint && !call.Inert && !s.inTool() {
+	if c.Warning = answer.Reply.Context; c.rollsBack || (c.marked || s.settings.AutoCheckpoint && !call.Inert) && !s.inTool() {
 		if c.Checkpoint, err = s.mark(r, history.Marking{Auto: true}); err != nil {
 			r.guard.passes.revoke(call.ID)
 			return errors.Join(fmt.Errorf("the call was stopped, as the checkpoint before it failed: %w", err), r.endCall(call.ID))
@@ -128,13 +133,17 @@ func (s *Session) respond(r *warm, e agent.Event, env []string) (response, error
 	if err != nil {
 		r.notify(err.Error())
 	}
-	e.Dir = cmp.Or(e.Dir, s.w.Path)
+	e.Dir = cmp.Or(e.Dir, r.workDir())
 	// A hearing keeps the prompt. For a call it would name a place in an agent's transcript.
 	var steps stepper = r
 	if e.Kind == agent.Prompt {
 		steps = hearing{supervisor: r.supervisor, event: e}
 	}
-	return r.guard.respond(e, spawn.Override(r.env, env), conversation, steps)
+	answer, err := r.guard.respond(e, spawn.Override(r.env, env), conversation, steps)
+	if e.Kind == agent.AfterTool {
+		answer.Reply.Context = paragraphs(answer.Reply.Context, r.workspaceNews(e))
+	}
+	return answer, err
 }
 
 // Tell feeds an event other than a tool's to the guard, and runs the scripts that are

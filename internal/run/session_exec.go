@@ -74,7 +74,7 @@ func shellFor(command, dir string, env []string) (spawn.Command, error) {
 // Run judges a command, and runs it as a step. When ctx is done, it is killed with all
 // that it has started. A status other than 0 is no error.
 func (s *Session) Run(ctx context.Context, e Exec) (ran Ran, err error) {
-	command, err := shellFor(e.Command, s.absolute(e.Dir), e.Env)
+	command, err := shellFor(e.Command, s.Caged(e.Dir), e.Env)
 	if err != nil {
 		return ran, err
 	}
@@ -145,14 +145,15 @@ func (s *Session) Start(ctx context.Context, c spawn.Command) (*spawn.Process, e
 	if err != nil {
 		return nil, err
 	}
-	c.Dir = s.absolute(c.Dir)
+	c.Dir = s.Caged(c.Dir)
 	p, err := r.spawner.Start(ctx, c)
 	r.outlive(err)
 	return p, err
 }
 
 // Files returns the cage's view of the workspace, or with anywhere set of all files.
-// Nothing judges its use, which therefore belongs between Begin and End.
+// It takes paths from [Session.Caged]. Nothing judges its use, which therefore belongs
+// between Begin and End.
 func (s *Session) Files(anywhere bool) (spawn.Files, error) {
 	r, err := s.current()
 	if err != nil {
@@ -175,7 +176,7 @@ func (s *Session) onFile(ctx context.Context, t Tool, work func(f spawn.Files, p
 		if s.Hidden(path) {
 			return "", true, fmt.Errorf("%q is hidden from the cage: %w", path, fs.ErrPermission)
 		}
-		result, err := work(r.files(), r.caged(path))
+		result, err := work(r.files(), s.Caged(path))
 		return result, false, err
 	})
 }
@@ -210,6 +211,4 @@ func (s *Session) List(ctx context.Context, dir string) (entries []spawn.Entry, 
 	return slices.DeleteFunc(entries, func(e spawn.Entry) bool { return s.Hidden(filepath.Join(real, e.Name)) }), err
 }
 
-func (r *warm) files() spawn.Files { return r.spawner.Files(r.caged(r.Path)) }
-
-func (r *warm) caged(path string) string { return path }
+func (r *warm) files() spawn.Files { return r.spawner.Files(r.workDir()) }

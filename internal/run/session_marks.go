@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -78,19 +77,6 @@ func (s *Session) note(c *Changes, path string, from, to tree.Kind) {
 	default:
 		c.Deleted = append(c.Deleted, path)
 	}
-}
-
-// Hidden reports whether the policy hides a path, which no reply may then show.
-func (s *Session) Hidden(path string) bool {
-	path = s.absolute(path)
-	return slices.ContainsFunc(s.hidden, func(hidden string) bool { return tree.Within(path, hidden) })
-}
-
-func (s *Session) absolute(path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	return filepath.Join(s.w.Path, path)
 }
 
 // An Update replaces the session's messages. A client that knows their Revision can
@@ -363,7 +349,7 @@ func (s *Session) Commit() (c Changes, err error) {
 		if s.halt != nil {
 			return ErrHalted
 		}
-		if s.stage() != "" {
+		if s.w.Stage != "" {
 			c, err = s.commitStage()
 		} else {
 			err = r.do(func() error {

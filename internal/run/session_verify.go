@@ -85,7 +85,7 @@ func (s *Session) Verify(ctx context.Context, v *Verifier) (Verdict, error) {
 }
 
 func (s *Session) verify(ctx context.Context, v *Verifier) (Verdict, error) {
-	command, err := shellFor(v.Command, s.w.Path, nil)
+	command, err := shellFor(v.Command, s.Caged(""), nil)
 	if err != nil {
 		return Verdict{}, err
 	}

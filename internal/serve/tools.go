@@ -83,7 +83,7 @@ func (x *exchange) begin(p beginParams) (any, error) {
 	if open >= maxPending {
 		return nil, errorf(codeOrder, "%d calls have begun and not ended; end one", open)
 	}
-	call, err := x.s.Begin(x.ctx, run.Tool{Call: described, Rollback: !p.ReadOnly, Parent: parent})
+	call, err := x.s.Begin(x.ctx, run.Tool{Call: described, Rollback: !p.ReadOnly, Checkpoint: true, Parent: parent})
 	if err != nil {
 		return nil, err
 	}
