@@ -46,6 +46,9 @@ func (a *app) serve(socket string, flags policy.Flags) error {
 	if err != nil {
 		return err
 	}
+	if err := a.enterWorktree(w); err != nil {
+		return err
+	}
 	// A client that has gone must not cost the last checkpoint. Unlike an ignored
 	// signal, a caught one is not handed on to commands.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)

@@ -64,6 +64,8 @@ type Session struct {
 	numbered int
 	// halt is the verdict that has halted the session.
 	halt *Verdict
+	// rounds counts the turn ends since the prompt that failed the policy's verifier.
+	rounds int
 }
 
 // Settings say what a session does by itself.
@@ -86,6 +88,9 @@ func (w *Workspace) OpenSession(opts SessionOptions) (*Session, error) {
 	s := &Session{w: w.InStage(cmp.Or(w.Stage, w.Policy.Stage)), opts: opts, turnstile: make(chan struct{}, 1), revision: 1}
 	for _, path := range w.Policy.Hide {
 		s.hidden = append(s.hidden, path, realPath(path))
+	}
+	if p := &w.Policy; p.Verify != "" {
+		s.final = &Verifier{Command: p.Verify, Timeout: p.VerifyTimeout, Retries: p.VerifyRetries, RetryDelay: p.VerifyRetryDelay}
 	}
 	if w.Policy.Timeout > 0 {
 		s.deadline = time.Now().Add(w.Policy.Timeout)

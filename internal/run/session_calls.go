@@ -150,7 +150,11 @@ func (s *Session) respond(r *warm, e agent.Event, env []string) (response, error
 // due in the cage. For an [agent.Prompt] those are the pipes, and for an
 // [agent.TurnEnd] the validators, whose feedback is the reply's Refusal.
 func (s *Session) Tell(ctx context.Context, kind agent.Kind, text string) (agent.Reply, error) {
-	return s.tell(ctx, agent.Event{Kind: kind, Text: text}, nil)
+	reply, err := s.tell(ctx, agent.Event{Kind: kind, Text: text}, nil)
+	if err == nil && kind == agent.TurnEnd && reply.Refusal == "" {
+		reply.Refusal, err = s.verifyTurn(ctx)
+	}
+	return reply, err
 }
 
 func (s *Session) tell(ctx context.Context, e agent.Event, env []string) (reply agent.Reply, _ error) {
@@ -165,7 +169,9 @@ func (s *Session) tell(ctx context.Context, e agent.Event, env []string) (reply 
 		if s.halt != nil && (e.Kind == agent.Prompt || e.Kind == agent.TurnEnd) {
 			return ErrHalted
 		}
-		r = now
+		if r = now; e.Kind == agent.Prompt {
+			s.rounds = 0
+		}
 		answer, err = s.respond(r, e, env)
 		return err
 	}); err != nil || len(answer.Jobs) == 0 {

@@ -42,6 +42,8 @@ type Verdict struct {
 	Output   string        `json:"output"`
 	Attempts int           `json:"attempts"`
 	Rollback *RolledBack   `json:"rollback,omitempty"`
+
+	command string
 }
 
 func (v *Verdict) note() string {
@@ -104,27 +106,49 @@ func (s *Session) verify(ctx context.Context, v *Verifier) (Verdict, error) {
 			status, _, err := r.pump(ctx, command, nil, stdout, stderr)
 			return status, cmp.Or(err, r.do(func() error { return r.endCall(id) }))
 		},
-		Observe: func(result verify.Result) {
-			s.record(map[verify.Status]audit.Verdict{verify.Pass: audit.Allow, verify.Fail: audit.Deny, verify.Unknown: audit.Warn}[result.Status],
-				v.Command, string(result.Status)+": "+result.Summary)
-		},
+		Observe: func(result verify.Result) { s.record(verdictRecord(v.Command, viaSession, result)) },
 	}.Verify(ctx)
-	verdict := Verdict{Status: result.Status, Summary: result.Summary, Errors: append([]string{}, result.Errors...), Output: result.Output, Attempts: result.Attempts}
+	verdict := Verdict{
+		Status: result.Status, Summary: result.Summary, Errors: append([]string{}, result.Errors...),
+		Output: result.Output, Attempts: result.Attempts, command: v.Command,
+	}
 	return verdict, context.Cause(ctx)
 }
 
-func (s *Session) record(verdict audit.Verdict, subject, reason string) {
+// verifyTurn returns the feedback of the policy's verifier, if that is due at a turn's end.
+func (s *Session) verifyTurn(ctx context.Context) (feedback string, err error) {
+	if s.final == nil || !s.w.Policy.VerifyTurns {
+		return "", nil
+	}
+	verdict, err := s.verify(ctx, s.final)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.warm.audit.Add(audit.Record{Kind: "verify", Verdict: verdict, Subject: subject, Reason: reason})
+	switch {
+	case err != nil:
+	case verdict.Status == verify.Unknown:
+		s.halt, err = &verdict, ErrHalted
+	case verdict.Status == verify.Fail && s.rounds < s.w.Policy.VerifyRounds:
+		s.rounds++
+		feedback = "[belay] " + verdict.note()
+	}
+	return feedback, err
+}
+
+const viaSession = "session"
+
+func (s *Session) record(r audit.Record) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.warm.audit.Add(r)
 }
 
 // Resolve is the escalation of a halt. Continue ends it, RollBack does what a failure
 // would have done if the settings asked for that, and Stop leaves it.
 func (s *Session) Resolve(choice verify.Choice) (back *RolledBack, err error) {
+	var halt *Verdict
 	err = s.served(func(r *warm) (err error) {
-		switch {
-		case s.halt == nil:
+		switch halt = s.halt; {
+		case halt == nil:
 			return usagef("the session is not halted, so there is nothing to resolve")
 		case choice == verify.Continue:
 			s.halt = nil
@@ -136,7 +160,7 @@ func (s *Session) Resolve(choice verify.Choice) (back *RolledBack, err error) {
 		return err
 	})
 	if err == nil {
-		s.record(audit.Warn, "no verdict", "the client chose: "+string(choice))
+		s.record(choiceRecord(halt.command, viaSession, choice))
 	}
 	return back, err
 }
