@@ -1,6 +1,7 @@
 package setup
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -92,6 +93,9 @@ func TestEncodingsSurvive(t *testing.T) {
 		"Latin-1": func(s string) string { return strings.ReplaceAll(s, "Café", "Caf\xe9") },
 	} {
 		files := map[string]string{"AGENTS.md": "# Café\n", ".claude/settings.json": "{\n  \"model\": \"x\"\n}\n", ".codex/config.toml": "model = 'x'\n", ".agents/belay.toml": "hide = ['x']\n", "go.mod": ""}
+		if name == "UTF-16" {
+			delete(files, ".codex/config.toml") // which Codex would not load
+		}
 		plain, encoded := newProject(t, files), map[string]string{}
 		for file, text := range files {
 			encoded[file] = encode(text)
@@ -116,6 +120,36 @@ func TestEncodingsSurvive(t *testing.T) {
 				t.Errorf("%s with %s, after the undo: got %q", file, name, got)
 			}
 		}
+	}
+}
+
+// The verdicts are those of the real agents.
+func TestSettingsThatTheAgentWouldNotLoad(t *testing.T) {
+	wide := string((&file{mark: "\xff\xfe", text: "\n"}).bytes())
+	for _, c := range []struct{ agent, name, text, want string }{
+		{Claude, claudeSettings, "{\n// mine\n}", "line 2 has a comment"},
+		{Claude, claudeSettings, "{\"a\": [\n1,\n]}", "line 2 has a comma"},
+		{Claude, claudeSettings, "\uFEFF{\"a\": [\"//,]\" ]\n}", ""},
+		{Codex, codexHooks, "{} /* mine */", "line 1 has a comment"},
+		{Codex, codexHooks, "\uFEFF{}", "byte order mark"},
+		{Codex, codexSettings, "\uFEFF# mine\n", ""},
+		{Codex, codexSettings, wide, "UTF-16"},
+		{Codex, codexSettings, "a =\u00a01\n", "line 1: it has a no-break space"},
+		{Gemini, geminiSettings, "{\"a\": 1 // mine,\n}", ""},
+		{Gemini, geminiSettings, "{\"a\": 1, // mine\n}", "line 1 has a comma"},
+		{Gemini, geminiSettings, "\uFEFF{}", "byte order mark"},
+	} {
+		p := newProject(t, map[string]string{c.name: c.text})
+		_, err := Init(p, Options{Agents: []string{c.agent}, Hook: true, Harden: true})
+		for _, err := range []error{err, errors.Join(p.BrokenSettings(c.agent)...)} {
+			if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+				t.Errorf("%s with %q: got %v, want %q", c.name, c.text, err, c.want)
+			}
+		}
+	}
+	p := newProject(t, map[string]string{claudeSettings: `{"hooks": {"PreToolUse": ["belay hook claude"]},}`})
+	if p.HasHook(Claude) {
+		t.Error("a hook counts in a file that the agent does not load")
 	}
 }
 

@@ -50,7 +50,8 @@ func formatOf(name string) edit.Format {
 func (p *Project) Settings(agent string) edit.Table {
 	all := edit.Table{}
 	for _, path := range p.settingsFiles(agent) {
-		join(all, p.settings(path, formatOf(path)))
+		table, _ := readSettings(agent, path)
+		join(all, table)
 	}
 	return all
 }
@@ -69,10 +70,10 @@ func join(all, later map[string]any) {
 	}
 }
 
-// BrokenSettings returns an error for each of an agent's files that cannot be parsed.
+// BrokenSettings returns an error for each of an agent's files that it cannot load.
 func (p *Project) BrokenSettings(agent string) (errs []error) {
 	for _, path := range p.settingsFiles(agent) {
-		if _, err := parseSettings(path, formatOf(path)); err != nil {
+		if _, err := readSettings(agent, path); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", strings.TrimPrefix(path, p.Root+"/"), err))
 		}
 	}
@@ -147,7 +148,7 @@ func (p *Plan) addHook(agent string) error {
 	if agent == Codex {
 		p.note("Codex skips a project's hooks in silence until you trust them: start it here, trust the folder, and accept them in /hooks")
 	}
-	return p.addTo(map[string]string{Claude: claudeSettings, Codex: codexHooks, Gemini: geminiSettings}[agent], "the standalone hook", items...)
+	return p.addSettings(agent, map[string]string{Claude: claudeSettings, Codex: codexHooks, Gemini: geminiSettings}[agent], "the standalone hook", items...)
 }
 
 // addPlugin leaves a plugin that is there, which may be the user's own version.
@@ -215,12 +216,12 @@ func (p *Plan) harden(agent string) error {
 		if !p.Installed("bwrap") || !p.Installed("socat") {
 			p.note("Claude Code's sandbox needs bubblewrap and socat; install them, or it cannot run commands outside `belay run`")
 		}
-		return p.addTo(claudeSettings, reason, claudeHardening()...)
+		return p.addSettings(Claude, claudeSettings, reason, claudeHardening()...)
 	case Codex:
 		if !p.CodexTrusts() {
 			p.note("Codex ignores %s until you start it here and trust the folder", codexSettings)
 		}
-		return p.addTo(codexSettings, reason, codexHardening()...)
+		return p.addSettings(Codex, codexSettings, reason, codexHardening()...)
 	}
 	p.note("belay has no hardened settings for %s; start it with `belay run`", agent)
 	return nil
@@ -267,18 +268,20 @@ func (p *Project) Weaknesses(agent string) (found []string) {
 
 // settings returns nothing for a file that is missing or broken.
 func (p *Project) settings(path string, format edit.Format) edit.Table {
-	table, _ := parseSettings(path, format)
+	_, text, _ := readText(path)
+	table, _ := edit.Parse(format, text)
 	return table
 }
 
-func parseSettings(path string, format edit.Format) (edit.Table, error) {
+// readText returns nothing for a file that is not there.
+func readText(path string) (mark, text string, err error) {
 	if _, err := os.Stat(path); err != nil {
-		return nil, nil
+		return "", "", nil
 	}
 	data, err := gitfile.ReadFile(path, maxFile)
 	if err != nil {
-		return nil, cause(err)
+		return "", "", cause(err)
 	}
-	_, text := decode(data)
-	return edit.Parse(format, text)
+	mark, text = decode(data)
+	return mark, text, nil
 }

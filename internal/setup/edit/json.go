@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -38,6 +39,26 @@ func parseJSON(text string) (t Table, err error) {
 		return nil, err
 	}
 	return t, json.Unmarshal(standard(root), &t)
+}
+
+// PlainJSON returns an error for a comma after the last entry of a list or an object, and
+// for a comment unless those are allowed. Other faults are left to [Parse].
+func PlainJSON(text string, allowComments bool) error {
+	root, err := jsonTree(text)
+	if err != nil {
+		return nil
+	}
+	lineAt := func(offset int) int { return 1 + strings.Count(text[:min(offset, len(text))], "\n") }
+	for v := range root.All() {
+		// The parser marks such a comma by giving the entry before it a suffix.
+		if list := entries(v); len(list) > 0 && list[len(list)-1].AfterExtra != nil {
+			return fmt.Errorf("line %d has a comma after the last entry", lineAt(list[len(list)-1].EndOffset))
+		}
+	}
+	if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); ok && !allowComments {
+		return fmt.Errorf("line %d has a comment", lineAt(int(bad.Offset)))
+	}
+	return nil
 }
 
 func standard(v *hujson.Value) []byte {

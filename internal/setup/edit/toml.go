@@ -18,7 +18,12 @@ func parseTOML(text string) (Table, error) {
 	err := toml.Unmarshal([]byte(text), &t)
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := bad.Position()
-		err = fmt.Errorf("line %d: %s", line, strings.TrimPrefix(bad.Error(), "toml: "))
+		cause := strings.TrimPrefix(bad.Error(), "toml: ")
+		// The parser would name its first byte, as a letter.
+		if strings.Contains(cause, "U+00C2") && strings.Contains(strings.Split(text, "\n")[line-1], "\u00a0") {
+			cause = "it has a no-break space"
+		}
+		err = fmt.Errorf("line %d: %s", line, cause)
 	}
 	return t, err
 }
