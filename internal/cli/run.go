@@ -53,17 +53,19 @@ func (a *app) run(args []string, flags policy.Flags) error {
 	for i, arg := range args {
 		words[i] = shellWord(arg)
 	}
-	outcome, err := w.Run(run.Command{
+	outcome, checked, err := w.RunChecked(run.Command{
 		Args: args, Label: strings.Join(words, " "), Dir: w.Env.Dir, Flags: a.flagWords(w, flags),
 		Saving: func() func() { return a.working("saving") },
-	})
+	}, a.overseer(w))
 	// A reader of stderr that has gone must not change the exit status.
 	signal.Ignore(syscall.SIGPIPE)
 	if err != nil {
 		a.explain(redacted(w, err))
 	}
-	if outcome.Run != 0 && (err == nil || outcome.Counts.Any()) {
-		a.summarise(w, outcome)
+	if checked.Baseline {
+		a.sayBaseline(outcome, checked)
+	} else if outcome.Run != 0 && (err == nil || outcome.Counts.Any()) {
+		a.summarise(w, outcome, checked)
 	}
 	if outcome.Signal == syscall.SIGINT {
 		// A shell leaves its loop only if the program died of the interrupt.

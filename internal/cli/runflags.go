@@ -47,6 +47,7 @@ func addPolicyFlags(f *pflag.FlagSet, flags *policy.Flags) {
 		{"unattended", "pass the agent its own flag for no permission prompts"},
 		{"stage", "work in the stage `NAME`, and leave the real files alone until it is committed"},
 		{"worktree", "run it in the git worktree and branch `NAME`, created if need be"},
+		{"verify", "keep its work only if the shell `COMMAND` passes, before and after"},
 		{"memory", "limit its memory to `SIZE`, such as 8G"},
 		{"procs", "limit it to `N` processes and threads"},
 		{"cpus", "limit it to the time of `N` processors"},

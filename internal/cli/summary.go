@@ -13,7 +13,7 @@ import (
 	"github.com/belay-sh/belay/internal/tree"
 )
 
-func (a *app) summarise(w *run.Workspace, outcome run.Outcome) {
+func (a *app) summarise(w *run.Workspace, outcome run.Outcome, checked run.Checked) {
 	beyond := slices.DeleteFunc(slices.Clone(outcome.Write), func(path string) bool { return tree.Within(realPath(path), w.Path) })
 	if a.json {
 		_ = writeJSON(os.Stderr, struct {
@@ -29,9 +29,11 @@ func (a *app) summarise(w *run.Workspace, outcome run.Outcome) {
 			Refused    []jsonRecord `json:"refused"`
 			Withheld   []string     `json:"withheld"`
 			Limits     []string     `json:"limits"`
+			jsonChecked
 		}{
 			outcome.Run.String(), w.Policy.Stage, outcome.Status, jsonCounts(outcome.Counts), outcome.Overlaps, toJSONReport(outcome.Report), each(beyond, toJSONPath),
 			w.Policy.Cage, append([]string{}, outcome.Gaps...), each(outcome.Refused, toJSONRecord), append([]string{}, outcome.Withheld...), append([]string{}, outcome.Limits...),
+			toJSONChecked(checked),
 		})
 		return
 	}
@@ -51,6 +53,9 @@ func (a *app) summarise(w *run.Workspace, outcome run.Outcome) {
 	}
 	if outcome.Overlaps {
 		a.say("another run was at work here meanwhile, and the two runs' changes cannot be told apart")
+	}
+	if a.sayChecked(w, outcome, checked) {
+		return
 	}
 	if w.Policy.Stage != "" {
 		a.sayStaged(w.Policy.Stage, outcome)

@@ -169,7 +169,7 @@ func (b *builder) override(level []rule) error {
 func (b *builder) finish() Policy {
 	policy := b.policy
 	policy.Guard.RoleName = policy.Role
-	for _, k := range agentKeys() {
+	for _, k := range append(agentKeys(), key{name: "verify"}) {
 		if s, set := b.chosen[k.name]; set && s.File == "" {
 			policy.ByFlag = append(policy.ByFlag, k.name)
 		}

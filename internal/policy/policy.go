@@ -74,7 +74,7 @@ type Policy struct {
 	Agent      string
 	Agents     []Agent
 	Unattended bool
-	// ByFlag names those of the keys agent and unattended that a flag has set.
+	// ByFlag names those of the keys agent, unattended and verify that a flag has set.
 	ByFlag []string
 
 	Checks

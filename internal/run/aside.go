@@ -140,10 +140,14 @@ func (s *supervisor) pipeTo(w io.Writer) (*os.File, error) {
 
 var errInterrupted = errors.New("interrupted")
 
+// endingSignals is never empty, which would mean all: Go does not inherit an ignored SIGTERM.
+func endingSignals() []os.Signal {
+	return append(slices.DeleteFunc([]os.Signal{syscall.SIGINT, syscall.SIGHUP}, signal.Ignored), syscall.SIGTERM)
+}
+
 // interruptibly gives work a context that a signal ends, since an aside gets none itself.
 func interruptibly(ctx context.Context, work func(context.Context) error) error {
-	signals := slices.DeleteFunc([]os.Signal{syscall.SIGINT, syscall.SIGHUP, syscall.SIGTERM}, signal.Ignored)
-	inner, stop := signal.NotifyContext(ctx, signals...)
+	inner, stop := signal.NotifyContext(ctx, endingSignals()...)
 	defer stop()
 	err := work(inner)
 	if inner.Err() != nil && ctx.Err() == nil {

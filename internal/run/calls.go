@@ -59,7 +59,7 @@ func (s *supervisor) respond(name string, e agent.Event, env []string, conversat
 	if err := s.hear(e); err != nil {
 		return response{}, err
 	}
-	return s.guard.respond(e, env, conversation, hearing{s, name, e})
+	return s.checking(e, func() (response, error) { return s.guard.respond(e, env, conversation, hearing{s, name, e}) })
 }
 
 func (h hearing) beginTurn() {

@@ -29,6 +29,8 @@ type response struct {
 	Jobs []guard.Job `json:"jobs,omitempty"`
 	Dir  string      `json:"dir,omitempty"`
 	Step string      `json:"step,omitempty"`
+	// Verify is set if the turn's work has to get a verdict before the reply is whole.
+	Verify bool `json:"verify,omitempty"`
 }
 
 // respond is the one path of an event, in a run or not: judge, checkpoint, record.

@@ -35,8 +35,9 @@ const (
 // The operations, and what the body holds.
 const (
 	opCheckpoint = "checkpoint"
-	opHook       = "hook"  // the event of the agent Name, as it came
-	opJobs       = "jobs"  // a jobsReport
+	opHook       = "hook" // the event of the agent Name, as it came
+	opJobs       = "jobs" // a jobsReport
+	opVerify     = "verify"
 	opCheck      = "check" // a folder, a NUL and a command
 )
 
@@ -131,6 +132,10 @@ func Hook(d agent.Dialect, event []byte, scriptsStart func()) ([]byte, error) {
 		body, _ := json.Marshal(report) // strings always encode
 		_, err = askInside(opJobs, "", nil, body)
 	}
+	if err == nil && r.Verify && r.Reply.Refusal == "" {
+		scriptsStart()
+		r.Reply, err = awaitVerdict(r.Reply)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -166,6 +171,8 @@ func (s *supervisor) answerInside(conn net.Conn) (reply insideReply, err error) 
 	if err == nil && (req.Op == remote.UploadPack || req.Op == remote.ReceivePack) {
 		s.serveGit(req.Op, req.Name, conn, io.MultiReader(head.Buffered(), conn))
 		return reply, errAnswered
+	} else if err == nil && req.Op == opVerify {
+		return s.verifyTurn(conn)
 	}
 	if err != nil || req.Op != opCheckpoint && req.Op != opHook && req.Op != opJobs && req.Op != opCheck {
 		return reply, history.UsageError(fmt.Sprintf(`this socket takes {"op":"checkpoint","name":NAME} in at most %d bytes, and what belay hook and belay check send`, maxInsideRequest))
@@ -231,7 +238,7 @@ func (s *supervisor) hook(name string, env []string, event []byte) (*response, e
 	news := s.workspaceNews(e)
 	r, err := s.answerAgent(d.Name, e, env, conversation)
 	r.Reply.Context = paragraphs(r.Reply.Context, news)
-	if err != nil || len(r.Jobs) == 0 && r.Reply == (agent.Reply{}) {
+	if err != nil || len(r.Jobs) == 0 && !r.Verify && r.Reply == (agent.Reply{}) {
 		return nil, err
 	}
 	return &r, nil

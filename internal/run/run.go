@@ -43,6 +43,8 @@ type Command struct {
 	// and its result when that is done.
 	Saving func() (done func())
 
+	checks *checks
+
 	// A Session's command has streams of its own, and started is called as it starts.
 	stdin, output *os.File
 	started       func(*supervisor)
@@ -82,6 +84,7 @@ type supervisor struct {
 	agent   *agentRun // nil without a profile
 	// follower is nil unless the run is in a stage.
 	follower *follower
+	checks   *checks // nil unless the policy has any
 
 	keys     agentKeys
 	borrowed *credential.Set // nil without --credential
@@ -163,6 +166,7 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 		return failed, err
 	}
 
+	cmd.checks.attach(s)
 	outcome, runErr := failed, error(nil)
 	if err := s.checkOrigin(); err != nil {
 		runErr = err

@@ -40,8 +40,9 @@ type Result struct {
 	Output string
 	// Attempts counts the runs of the verifier so far.
 	Attempts int
-	// Choice is set if the final status is Unknown.
-	Choice Choice
+	// Choice is set if the final status is Unknown, and Escalated if someone was asked for it.
+	Choice    Choice
+	Escalated bool
 }
 
 // A RunFunc runs the verifier once, and returns its exit status, which is 128+N
@@ -84,6 +85,7 @@ func (v Verifier) Verify(ctx context.Context) Result {
 		}
 		r.Choice = Stop
 		if v.Escalate != nil && !interrupted && ctx.Err() == nil {
+			r.Escalated = true
 			if choice := v.Escalate(r); choice == Continue || choice == RollBack {
 				r.Choice = choice
 			}

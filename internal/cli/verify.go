@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/belay-sh/belay/internal/audit"
+	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/run"
+	"github.com/belay-sh/belay/internal/verify"
+)
+
+// shownLines is how much of the end of a verifier's output is shown.
+const shownLines = 30
+
+func (a *app) overseer(w *run.Workspace) run.Overseer {
+	user := run.Overseer{Verifying: func(baseline bool) func() {
+		if baseline {
+			return a.working("verifying the starting state")
+		}
+		return a.working("verifying")
+	}}
+	if isTerminal(os.Stdin) && isTerminal(os.Stderr) && !w.Policy.Unattended {
+		user.Escalate = a.escalate
+	}
+	return user
+}
+
+// escalate asks the user what to do without a verdict.
+func (a *app) escalate(ctx context.Context, r verify.Result, baseline bool) verify.Choice {
+	choices, question := []verify.Choice{verify.Continue, verify.RollBack, verify.Stop}, "[c]ontinue and keep the work, [r]oll it back, or [s]top and leave it for inspection?"
+	if baseline {
+		choices, question = []verify.Choice{verify.Continue, verify.Stop}, "[c]ontinue and start the command, or [s]top?"
+	}
+	a.sayVerdict(r, baseline)
+	lines := bufio.NewReader(os.Stdin) // a terminal gives one line at a time
+	for {
+		fmt.Fprintf(os.Stderr, "belay: %s ", question)
+		answer := make(chan string, 1)
+		go func() {
+			line, err := lines.ReadString('\n')
+			if err != nil {
+				line = string(verify.Stop)
+			}
+			answer <- strings.ToLower(strings.Join(strings.Fields(line), ""))
+		}()
+		select {
+		case <-ctx.Done():
+			fmt.Fprintln(os.Stderr)
+			return verify.Stop
+		case word := <-answer:
+			for _, choice := range choices {
+				if word != "" && strings.HasPrefix(string(choice), word) {
+					return choice
+				}
+			}
+		}
+	}
+}
+
+func (a *app) sayVerdict(r verify.Result, baseline bool) {
+	what := map[verify.Status]string{verify.Pass: "passed", verify.Fail: "failed", verify.Unknown: "gave no verdict"}[r.Status]
+	if baseline {
+		what += " on the starting state"
+	}
+	if r.Attempts > 1 {
+		what += fmt.Sprintf(" (%d attempts)", r.Attempts)
+	}
+	lines := r.Errors
+	if output := strings.TrimSpace(strings.ReplaceAll(r.Output, "\t", "    ")); len(lines) == 0 && output != "" {
+		lines = strings.Split(output, "\n")
+		lines = lines[max(0, len(lines)-shownLines):]
+	}
+	if r.Status == verify.Pass {
+		lines = nil
+	}
+	a.say("the verifier %s: %s\n%s", what, r.Summary, strings.Join(lines, "\n"))
+}
+
+// sayBaseline is the whole summary of a command that was never started.
+func (a *app) sayBaseline(outcome run.Outcome, checked run.Checked) {
+	if a.json {
+		_ = writeJSON(os.Stderr, struct {
+			Status  int          `json:"status"`
+			Refused []jsonRecord `json:"refused"`
+			jsonChecked
+		}{outcome.Status, each(outcome.Refused, toJSONRecord), toJSONChecked(checked)})
+		return
+	}
+	if a.sayRefused(outcome.Refused); !checked.Verdict.Escalated {
+		a.sayVerdict(*checked.Verdict, true)
+	}
+	a.say("the command was not started, since its work could not be told from what is broken already; make the verifier pass first")
+}
+
+// sayChecked says what the checks made of a run, and reports whether that has settled
+// what becomes of its work.
+func (a *app) sayChecked(w *run.Workspace, outcome run.Outcome, c run.Checked) (settled bool) {
+	if c.Calls > 0 {
+		a.say("rolled back %s", plural(c.Calls, "failed tool call"))
+	}
+	if c.Turns > 0 {
+		a.say("rolled back %s that failed the verifier; `%s log` has them", plural(c.Turns, "attempt"), a.belay())
+	}
+	switch v := c.Verdict; {
+	case c.Interrupted:
+		a.say("the run was interrupted, so its work is neither verified nor rolled back")
+	case v != nil && !v.Escalated:
+		a.sayVerdict(*v, false)
+	}
+	if v := c.Verdict; v != nil && v.Choice == verify.Stop {
+		a.say("everything is left as it is, for inspection")
+	}
+	switch {
+	case c.Commit != nil:
+		return a.sayCommitted(w.Policy.Stage, outcome, c.Commit)
+	case c.Rollback == nil:
+	case c.Rollback.Blocked:
+		a.say("the work was NOT rolled back, since later edits conflict in:\n%s", strings.Join(noteLines(c.Rollback.Conflicts), "\n"))
+	case c.Rollback.Step.ID != 0:
+		a.sayRolledBack(w.Policy.Stage, outcome, c.Rollback)
+		return true
+	}
+	return false
+}
+
+func (a *app) sayRolledBack(stage string, outcome run.Outcome, r *history.Result) {
+	if stage != "" {
+		stage = " --stage " + stage
+	}
+	a.sayList("left as it is", noteLines(r.Kept))
+	a.sayList("NOT rolled back", noteLines(r.Failed))
+	a.sayCaveats(r)
+	a.say("run %s: step %d %s\n`%s diff --run %[1]s%[5]s` shows the attempt, `%[4]s undo %[2]d%[5]s` brings it back",
+		outcome.Run, r.Step.ID, strings.Replace(r.Step.Label, "roll back", "rolled the work back", 1), a.belay(), stage)
+}
+
+func (a *app) sayCommitted(stage string, outcome run.Outcome, r *history.Result) (settled bool) {
+	if r.Blocked {
+		a.say("stage %s is NOT committed, since it conflicts with the workspace in:\n%s", stage, strings.Join(noteLines(r.Conflicts), "\n"))
+		return false
+	}
+	a.sayList("left in the stage", noteLines(r.Kept))
+	a.sayList("NOT committed", noteLines(r.Failed))
+	a.sayList("held for `"+a.belay()+" approve ID`", each(each(r.Held, run.HeldRecord), func(r audit.Record) string { return audit.ID(r.Key) + "  " + brief(r) }))
+	a.sayCaveats(r)
+	a.say("run %s: %s\n%s", outcome.Run, describe(r.Step.Counts), a.handoffLine(stage, "commit", r, history.Options{}))
+	return true
+}
+
+type jsonVerdict struct {
+	Status   verify.Status `json:"status"`
+	Summary  string        `json:"summary"`
+	Errors   []string      `json:"errors"`
+	Output   string        `json:"output"`
+	Attempts int           `json:"attempts"`
+	Choice   verify.Choice `json:"choice,omitempty"`
+	Baseline bool          `json:"baseline"`
+}
+
+type jsonChecked struct {
+	Verdict  *jsonVerdict `json:"verdict,omitempty"`
+	Rollback *jsonResult  `json:"rollback,omitempty"`
+	Commit   *jsonResult  `json:"commit,omitempty"`
+}
+
+func toJSONChecked(c run.Checked) (j jsonChecked) {
+	if v := c.Verdict; v != nil {
+		j.Verdict = &jsonVerdict{v.Status, v.Summary, append([]string{}, v.Errors...), v.Output, v.Attempts, v.Choice, c.Baseline}
+	}
+	if r := c.Rollback; r != nil && (r.Step.ID != 0 || r.Blocked) {
+		j.Rollback = new(toJSONResult(r, history.Options{}))
+	}
+	if c.Commit != nil {
+		j.Commit = new(toJSONResult(c.Commit, history.Options{}))
+	}
+	return j
+}
