@@ -18,7 +18,7 @@ import (
 )
 
 // An aside is a command that belay runs for its own ends, in a cage of its own. It has
-// the policy's grants, guard and limits, and no agent's profile, terminal, published
+// the policy's grants, credentials, guard and limits, and no agent's profile, terminal, published
 // port, socket or history.
 type aside struct {
 	args  []string
@@ -47,6 +47,14 @@ func (w *Workspace) runAside(ctx context.Context, a aside) (status int, err erro
 	s.openGuard()
 	if err := s.openNetwork(); err != nil {
 		return 0, err
+	}
+	if s.origin != "" {
+		if s.history, err = w.Open(); err != nil {
+			return 0, err
+		}
+		if err := errors.Join(s.checkOrigin(), s.history.Close()); err != nil {
+			return 0, err
+		}
 	}
 	spec := s.baseSpec(a.args, a.dir)
 	spec.Background = true
@@ -110,6 +118,7 @@ func (s *supervisor) completeAside(spec *cage.Spec, a aside) error {
 	if err := s.adjustAside(spec, a); err != nil {
 		return err
 	}
+	s.hideSources(spec)
 	return s.prepareHome(spec)
 }
 

@@ -8,23 +8,15 @@ import (
 
 	"github.com/belay-sh/belay/internal/cage"
 	"github.com/belay-sh/belay/internal/guard"
-	"github.com/belay-sh/belay/internal/policy"
 	"github.com/belay-sh/belay/internal/secret"
 	"github.com/belay-sh/belay/internal/tree"
 )
 
 // beginCage starts to build the cage that the policy describes.
 func (s *supervisor) beginCage(cmd Command) (err error) {
-	p := &s.Policy
-	spec := cage.Spec{
-		Workspace: s.Path, Dir: cmd.Dir, Home: s.Env.Home, Private: []string{s.Env.StateDir, s.Env.ConfigDir},
-		Read: p.Read, Write: p.Write, Hide: p.Hide, Sockets: p.Sockets,
-		User: p.User, Network: network{s.egress}, Args: cmd.Args, Suspend: s.suspend, Rewrite: s.rewriteConfig,
-		Stdin: cmd.stdin, Stdout: cmd.output, Stderr: cmd.output,
-	}
-	if p.Cage == policy.CageLandlock {
-		spec.Tier = cage.Landlock
-	}
+	spec := s.baseSpec(cmd.Args, cmd.Dir)
+	spec.Suspend, spec.Rewrite = s.suspend, s.rewriteConfig
+	spec.Stdin, spec.Stdout, spec.Stderr = cmd.stdin, cmd.output, cmd.output
 	if err := s.applyStage(&spec); err != nil {
 		return err
 	}

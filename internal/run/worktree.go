@@ -135,7 +135,7 @@ func (w *Workspace) cagedGit(ctx context.Context, worktree, start, gitDir, scrip
 	var stderr capped
 	redact := w.Redactor().Redact
 	own := *w
-	own.Path, own.Policy.Caches = worktree, false
+	own.Path, own.Policy.Caches, own.Policy.Credentials = worktree, false, nil
 	// The repository may lie where a cage sees nothing, such as /tmp.
 	own.Policy.Read = slices.Concat(w.Policy.Read, []string{w.Path, cmp.Or(sharedGit(w.Path), w.Path)})
 	own.Policy.Read = slices.DeleteFunc(own.Policy.Read, func(path string) bool { return tree.Within(realPath(path), gitDir) })

@@ -26,7 +26,7 @@ func (w *world) onImage(programs, script string) {
 			w.Skipf("%s is not installed", program)
 		}
 	}
-	cmd := w.command(w.top, w.rootHome, "sh", "-ec", fmt.Sprintf(`
+	cmd := w.command(w.top, w.rootHome, "timeout", "-s", "KILL", "180", "sh", "-ec", fmt.Sprintf(`
 		PATH=$PATH:/usr/sbin:/sbin; mount -t proc proc /proc || exit %[4]d
 		home=%[1]s; truncate -s 128M image; mkdir disk
 		as() { env HOME=$home setpriv --reuid %[2]d --regid %[2]d --clear-groups "$@"; }
