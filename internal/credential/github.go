@@ -22,6 +22,9 @@ const repositoryReads = `assignees branches check-runs check-suites comments com
 	labels languages license milestones pulls readme releases statuses tags tarball topics zipball
 	actions/artifacts actions/jobs actions/runs actions/workflows rules/branches`
 
+// issueLinks are the parts of an issue that show issues of other repositories in full.
+const issueLinks = "timeline parent sub_issues dependencies"
+
 // A gitHub judges requests about one repository.
 type gitHub struct {
 	owner, name string
@@ -50,6 +53,10 @@ func (s *Set) addGitHub(d Definition, m Machine) error {
 	}
 	for part := range strings.FieldsSeq(repositoryReads) {
 		rule, _ := ParseRule("GET /" + part + "/**")
+		g.reads = append(g.reads, rule)
+	}
+	for part := range strings.FieldsSeq(issueLinks) {
+		rule, _ := ParseRule("!GET /issues/*/" + part + "/**")
 		g.reads = append(g.reads, rule)
 	}
 	api, variables := "api."+server, []string{"GH_TOKEN", "GITHUB_TOKEN"}
@@ -179,7 +186,7 @@ func (g *gitHub) judgeAPI(ctx context.Context, q *Request, p Path) error {
 	}
 	if !reads {
 		return g.judgePost(ctx, q, p, repository)
-	} else if len(p.names) > 0 && !g.reads.allow(q.Method, p) {
+	} else if len(p.names) > 0 && (!g.reads.allow(q.Method, p) || g.reads.exclude(q.Method, p)) {
 		return g.refuse("this part of the repository is closed")
 	}
 	return nil

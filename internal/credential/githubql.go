@@ -24,7 +24,7 @@ const (
 	// stayInside lead from a part of the repository to another.
 	stayInside = `nodes edges node pageInfo pullRequest pullRequests issue issues issueOrPullRequest issueTemplates pullRequestTemplates
 		comment comments commentEdge reviews latestReviews latestOpinionatedReviews pullRequestReview reviewThreads replyTo reviewRequests
-		reactionGroups labels label milestone milestones issueType commits commit mergeCommit potentialMergeCommit autoMergeRequest mergeQueueEntry
+		reactionGroups labels label milestone milestones commits commit mergeCommit potentialMergeCommit autoMergeRequest mergeQueueEntry
 		files authors statusCheckRollup contexts status checkRunCountsByState statusContextCountsByState checkSuite checkSuites checkRuns
 		workflowRun workflow baseRef defaultBranchRef ref refs target object tree entries history parents compare branchProtectionRule
 		releases release latestRelease releaseAssets licenseInfo primaryLanguage languages repositoryTopics topic codeOfConduct
@@ -33,11 +33,11 @@ const (
 	leadOutside = `author committer editor user users owner actor assignees assignedActors assignableUsers suggestedActors mentionableUsers
 		watchers stargazers participants reactors mergedBy enabledBy resolvedBy requestedReviewer app repository baseRepository headRepository
 		headRepositoryOwner headRef parent templateRepository closingIssuesReferences closedByPullRequestsReferences subIssues blockedBy blocking
-		projectCards projectItems`
+		projectCards projectItems issueType`
 	// Outside, only names can be seen.
 	outsideObjects = `nodes edges node pageInfo user owner organization repository defaultBranchRef project column fieldValueByName`
 	outsideValues  = `__typename id databaseId login name email date slug combinedSlug nameWithOwner url number title state optionId totalCount
-		hasNextPage endCursor cursor isPrivate viewerPermission hasIssuesEnabled hasWikiEnabled description`
+		hasNextPage endCursor cursor isPrivate viewerPermission hasIssuesEnabled hasWikiEnabled description color`
 )
 
 const (

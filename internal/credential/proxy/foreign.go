@@ -102,7 +102,7 @@ func (x *exchange) takeCredentials() (presented []string, _ error) {
 func placeholderIn(value string) string {
 	scheme, rest, found := strings.Cut(value, " ")
 	if !found {
-		return value
+		rest = value
 	}
 	rest = strings.TrimSpace(rest)
 	if login, err := base64.StdEncoding.DecodeString(rest); err == nil && strings.EqualFold(scheme, "basic") {

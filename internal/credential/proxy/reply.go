@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bufio"
 	"compress/gzip"
 	"compress/zlib"
 	"errors"
@@ -31,7 +32,8 @@ func (x *exchange) copyHeader(to, from http.Header, prefix string) {
 		delete(from, name)
 	}
 	for name, values := range from {
-		if x.secrets.inName(name) {
+		// A trailer may be announced and never come, and HTTP/2 would then not end the reply.
+		if len(values) == 0 || x.secrets.inName(name) {
 			continue
 		}
 		for i, value := range values {
@@ -50,10 +52,10 @@ func (x *exchange) relay(reply *http.Response) error {
 	if coding := strings.ToLower(strings.Join(reply.Header["Content-Encoding"], ",")); coding != "" && coding != "identity" {
 		delete(reply.Header, "Content-Encoding")
 		delete(reply.Header, "Content-Length")
-		var err error
-		if body, err = decode(coding, reply.Body); errors.Is(err, io.EOF) {
+		coded := bufio.NewReader(reply.Body)
+		if _, err := coded.Peek(1); errors.Is(err, io.EOF) {
 			body = http.NoBody // as after HEAD
-		} else if err != nil {
+		} else if body, err = decode(coding, coded); err != nil {
 			return failure("its reply is compressed in a way that cannot be searched for the secret")
 		}
 		defer func() { _ = body.Close() }()
@@ -81,6 +83,7 @@ func (x *exchange) relay(reply *http.Response) error {
 			}
 		}
 		if ended && failed == nil {
+			_, _ = reply.Body.Read(piece[:]) // a decoder may stop short of the trailers
 			x.copyHeader(header, reply.Trailer, http.TrailerPrefix)
 			return nil
 		} else if err != nil || failed != nil {

@@ -89,22 +89,28 @@ func (p *patterns) pending(b []byte) (most int) {
 	return most
 }
 
-// A scrubber masks the patterns in a stream, wherever that is cut.
+// A scrubber masks the patterns in a stream, wherever that is cut. An end that is
+// shorter than lead goes out at once, since so short a match comes by chance, and the
+// server may send no more until it is answered. If a pattern follows, its rest is masked.
 type scrubber struct {
 	*patterns
-	held []byte
+	tail []byte // what could be the start of a pattern
+	sent int    // how much of that has gone out
 }
 
 // pass takes the next piece, which it may overwrite, and returns what can go out now.
 func (s *scrubber) pass(piece []byte, last bool) []byte {
-	if len(s.held) > 0 {
-		piece = append(s.held, piece...)
+	if len(s.tail) > 0 {
+		piece = append(s.tail, piece...)
 	}
 	s.mask(piece)
-	ready := len(piece)
+	tail, from, to := len(piece), s.sent, len(piece)
 	if !last {
-		ready -= s.pending(piece)
+		tail -= s.pending(piece)
 	}
-	s.held = slices.Clone(piece[ready:])
-	return piece[:ready]
+	if len(piece)-tail >= lead {
+		to = max(tail, from)
+	}
+	s.tail, s.sent = slices.Clone(piece[tail:]), to-tail
+	return piece[from:to]
 }
