@@ -101,7 +101,9 @@ func (e *Exam) agents() {
 			weak, flags = append(weak, "belay's hook is not set"), flags+" --hook"
 		}
 		fix := "always start it with `belay run`, or change those settings"
-		if flags != "" {
+		if agent == setup.Codex && e.CodexIgnoresProject() {
+			fix = "always start it with `belay run`, or start it here and trust the folder"
+		} else if flags != "" {
 			fix = "always start it with `belay run`, or run `belay init" + flags + "`, which changes no value that you have set"
 		}
 		if len(weak) > 0 {

@@ -85,6 +85,11 @@ func (p *Project) CodexTrusts() bool {
 	return p.settings(p.agentHome(Codex)+"/config.toml", edit.TOML).Get("projects", p.Root, "trust_level") == "trusted"
 }
 
+// CodexIgnoresProject reports whether the project has settings that wait for that.
+func (p *Project) CodexIgnoresProject() bool {
+	return !p.CodexTrusts() && (p.has(codexSettings) || p.has(codexHooks))
+}
+
 // hookEvents returns those that belay acts on, and the one that can stop a tool.
 func hookEvents(name string) (events []string, gate string) {
 	switch name {
@@ -249,7 +254,7 @@ func (p *Project) Weaknesses(agent string) (found []string) {
 		when(s.Get("disableAllHooks") == true, "hooks are off (disableAllHooks)")
 	case Codex:
 		if !p.CodexTrusts() {
-			when(p.has(codexSettings) || p.has(codexHooks), "it ignores .codex/ until you trust the folder in Codex")
+			when(p.CodexIgnoresProject(), "it ignores .codex/ until you trust the folder in Codex")
 			s = p.settings(p.agentHome(Codex)+"/config.toml", edit.TOML)
 		}
 		profile, _ := s.Get("default_permissions").(string)
