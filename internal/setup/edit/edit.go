@@ -143,7 +143,7 @@ func insert(text string, at int, lines string) string {
 
 // appendApart appends lines after a blank one.
 func appendApart(text, lines string) string {
-	if text != "" && !(strings.HasSuffix(text, "\n") && isBlank(text[lineStart(text, len(text)-1):])) {
+	if text != "" && (!strings.HasSuffix(text, "\n") || !isBlank(text[lineStart(text, len(text)-1):])) {
 		lines = "\n" + lines
 	}
 	return insert(text, len(text), lines)
