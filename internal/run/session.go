@@ -20,8 +20,9 @@ import (
 
 // Errors of a [Session] that a front end branches on.
 var (
-	ErrClosed = errors.New("the session is closed")
-	ErrHalted = errors.New("the session is halted, as its verifier gave no verdict; verify again, resolve it, or roll back")
+	ErrClosed    = errors.New("the session is closed")
+	ErrHalted    = errors.New("the session is halted, as its verifier gave no verdict; verify again, resolve it, or roll back")
+	ErrNotHalted = errors.New("the session is not halted, so there is nothing to resolve")
 )
 
 // SessionOptions say how to open a [Session].

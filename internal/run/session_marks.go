@@ -256,7 +256,9 @@ func (s *Session) rollBack(h *history.History, to Mark, m *history.Messages) (*R
 		s.halt = nil
 		// A call that fails from now on must not bring back what has just gone.
 		for _, c := range s.calls {
-			c.back = to
+			if to.ID < c.back.ID {
+				c.back = to
+			}
 		}
 		if _, err := s.w.Audit().Append(audit.Record{
 			Run: s.warm.id.String(), Kind: audit.Undo, Verdict: audit.Allow, Subject: result.Step.Label, Reason: fmt.Sprintf("step %d", result.Step.ID),

@@ -149,7 +149,7 @@ func (s *Session) Resolve(choice verify.Choice) (back *RolledBack, err error) {
 	err = s.served(func(r *warm) (err error) {
 		switch halt = s.halt; {
 		case halt == nil:
-			return usagef("the session is not halted, so there is nothing to resolve")
+			return ErrNotHalted
 		case choice == verify.Continue:
 			s.halt = nil
 		case choice == verify.RollBack:

@@ -155,15 +155,15 @@ func (x *exchange) configure(p struct {
 }
 
 func (x *exchange) run(p struct {
-	Command string            `json:"command"`
-	Dir     string            `json:"dir"`
-	Env     map[string]string `json:"env"`
-	Stdin   string            `json:"stdin"`
-	Timeout seconds           `json:"timeout"`
-	Check   bool              `json:"check"`
+	Command exact            `json:"command"`
+	Dir     exact            `json:"dir"`
+	Env     map[string]exact `json:"env"`
+	Stdin   exact            `json:"stdin"`
+	Timeout seconds          `json:"timeout"`
+	Check   bool             `json:"check"`
 },
 ) (any, error) {
-	e := run.Exec{Command: p.Command, Dir: p.Dir, Stdin: []byte(p.Stdin), Timeout: time.Duration(p.Timeout), Check: p.Check}
+	e := run.Exec{Command: string(p.Command), Dir: string(p.Dir), Stdin: []byte(p.Stdin), Timeout: time.Duration(p.Timeout), Check: p.Check}
 	if len(p.Env) > 1000 {
 		return nil, errorf(codeParams, "a command can be given at most 1000 variables")
 	}
@@ -171,17 +171,17 @@ func (x *exchange) run(p struct {
 		if strings.Contains(name, "=") {
 			return nil, errorf(codeParams, "%.100q cannot name a variable", name)
 		}
-		e.Env = append(e.Env, name+"="+p.Env[name])
+		e.Env = append(e.Env, name+"="+string(p.Env[name]))
 	}
 	return x.s.Run(x.ctx, e)
 }
 
 type pathParams struct {
-	Path string `json:"path"`
+	Path exact `json:"path"`
 }
 
 func (x *exchange) read(p pathParams) (any, error) {
-	content, feedback, err := x.s.ReadFile(x.ctx, p.Path)
+	content, feedback, err := x.s.ReadFile(x.ctx, string(p.Path))
 	if utf8.Valid(content) {
 		return object{"text": string(content), "feedback": feedback}, err
 	}
@@ -189,8 +189,8 @@ func (x *exchange) read(p pathParams) (any, error) {
 }
 
 func (x *exchange) write(p struct {
-	Path   string  `json:"path"`
-	Text   *string `json:"text"`
+	Path   exact   `json:"path"`
+	Text   *exact  `json:"text"`
 	Base64 *[]byte `json:"base64"`
 },
 ) (any, error) {
@@ -199,12 +199,12 @@ func (x *exchange) write(p struct {
 	} else if p.Text != nil {
 		p.Base64 = new([]byte(*p.Text))
 	}
-	feedback, err := x.s.WriteFile(x.ctx, p.Path, *p.Base64)
+	feedback, err := x.s.WriteFile(x.ctx, string(p.Path), *p.Base64)
 	return object{"feedback": feedback}, err
 }
 
 func (x *exchange) list(p pathParams) (any, error) {
-	entries, err := x.s.List(x.ctx, cmp.Or(p.Path, "."))
+	entries, err := x.s.List(x.ctx, cmp.Or(string(p.Path), "."))
 	rows := make([]object, len(entries))
 	kinds := map[fs.FileMode]string{0: "file", fs.ModeDir: "folder", fs.ModeSymlink: "symlink"}
 	for i, e := range entries {

@@ -11,7 +11,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"strconv"
 	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/belay-sh/belay/internal/history"
 	"github.com/belay-sh/belay/internal/run"
@@ -87,6 +90,8 @@ func classify(err error) *rpcError {
 		e.Code = codeRefused
 	case errors.As(err, new(run.NoCheckpointError)), errors.Is(err, history.ErrNoSession), errors.Is(err, fs.ErrNotExist):
 		e.Code = codeNotFound
+	case errors.Is(err, run.ErrNotHalted):
+		e.Code = codeOrder
 	case errors.Is(err, run.ErrClosed):
 		e.Code = codeClosed
 	case errors.Is(err, run.ErrHalted):
@@ -127,7 +132,7 @@ func parse(line []byte) (req request, _ *rpcError) {
 	if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {
 		return request{}, errorf(codeParse, "the line is not JSON: %v", err)
 	}
-	if id := req.ID; id != nil && (len(id) > maxID || !strings.ContainsRune(`"-0123456789`, rune(id[0]))) {
+	if id := req.ID; id != nil && (len(id) > maxID || !utf8.Valid(id) || !strings.ContainsRune(`"-0123456789`, rune(id[0]))) {
 		return request{}, errorf(codeRequest, "an id is a number, or a string of at most %d bytes", maxID-2)
 	}
 	if err != nil || req.JSONRPC != "2.0" || req.Method == "" {
@@ -140,6 +145,8 @@ func parse(line []byte) (req request, _ *rpcError) {
 func decode(params json.RawMessage, into any) error {
 	if len(params) == 0 {
 		return nil
+	} else if !utf8.Valid(params) {
+		return errorf(codeParams, "the parameters are not UTF-8; write other bytes as base64")
 	}
 	d := json.NewDecoder(bytes.NewReader(params))
 	d.DisallowUnknownFields()
@@ -150,6 +157,35 @@ func decode(params json.RawMessage, into any) error {
 		return errorf(codeParams, "the parameter %.100s cannot be this %.40s", wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:], wrong.Value)
 	} else if err != nil {
 		return errorf(codeParams, "%.200s", strings.TrimPrefix(err.Error(), "json: "))
+	}
+	return nil
+}
+
+// exact is a string that must not change on its way, as a path or a file's content. The
+// decoder would turn half of a surrogate pair into U+FFFD.
+type exact string
+
+func (s *exact) UnmarshalJSON(data []byte) error {
+	if err := json.Unmarshal(data, (*string)(s)); err != nil || !strings.Contains(string(*s), "\uFFFD") {
+		return err
+	}
+	var first rune // of a pair
+	for i := 0; i < len(data); i++ {
+		var r rune
+		if data[i] == '\\' {
+			if i++; data[i] == 'u' {
+				n, _ := strconv.ParseUint(string(data[i+1:i+5]), 16, 16)
+				r, i = rune(n), i+4
+			}
+		}
+		switch {
+		case first != 0 && utf16.DecodeRune(first, r) == utf8.RuneError:
+			return errorf(codeParams, "a string holds half of a surrogate pair; write such bytes as base64")
+		case first == 0 && utf16.IsSurrogate(r):
+			first = r
+		default:
+			first = 0
+		}
 	}
 	return nil
 }

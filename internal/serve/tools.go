@@ -3,7 +3,9 @@ package serve
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/belay-sh/belay/internal/agent"
 	"github.com/belay-sh/belay/internal/guard/rails"
@@ -33,7 +35,7 @@ func (p *beginParams) call() (agent.Call, error) {
 	} else if len(p.Arguments) > 0 && json.Unmarshal(p.Arguments, &args) != nil {
 		return c, errorf(codeParams, "a tool's arguments are an object")
 	}
-	command := cmp.Or(asText(args["command"]), asText(args["cmd"]))
+	command := cmp.Or(asCommand(args["command"]), asCommand(args["cmd"]))
 	var paths []string
 	for _, name := range []string{"path", "paths", "file_path", "file", "filename", "source", "destination"} {
 		list, _ := args[name].([]any)
@@ -54,7 +56,7 @@ func (p *beginParams) call() (agent.Call, error) {
 	}
 	switch {
 	case c.Capability == agent.Shell && command == "":
-		return c, errorf(codeParams, "a shell tool needs the argument command, as a string")
+		return c, errorf(codeParams, "a shell tool needs the argument command, as a string or a list of words")
 	case c.Capability == agent.Shell:
 		c.Command = command
 	case c.Capability == agent.Read || c.Capability == agent.Write:
@@ -72,14 +74,28 @@ func asText(value any) string {
 	return text
 }
 
+// asCommand takes shell text, or a list of words.
+func asCommand(value any) string {
+	list, _ := value.([]any)
+	words := make([]string, len(list))
+	for i, word := range list {
+		words[i] = "'" + strings.ReplaceAll(fmt.Sprint(word), "'", `'\''`) + "'"
+	}
+	return cmp.Or(asText(value), strings.Join(words, " "))
+}
+
 func (x *exchange) begin(p beginParams) (any, error) {
 	described, err := p.call()
 	if err != nil {
 		return nil, err
 	}
 	x.mu.Lock()
-	parent, open := x.calls[p.Parent], len(x.calls)
+	parent, open, known := x.calls[p.Parent], len(x.calls), p.Parent >= 0 && p.Parent <= x.numbered
 	x.mu.Unlock()
+	// A parent may have ended, and left this call to a thread.
+	if !known {
+		return nil, errorf(codeOrder, "the parent, call %d, has not begun on this connection", p.Parent)
+	}
 	if open >= maxPending {
 		return nil, errorf(codeOrder, "%d calls have begun and not ended; end one", open)
 	}
