@@ -16,6 +16,7 @@ func claudeProfile() Profile {
 		Hosts: []string{"api.anthropic.com", "platform.claude.com", "claude.ai"},
 		Unneeded: []string{
 			"downloads.claude.ai", "statsig.anthropic.com", "http-intake.logs.us5.datadoghq.com", "browser-intake-us5-datadoghq.com",
+			"raw.githubusercontent.com",
 		},
 		URLVariables: []string{claudeURL},
 		Keys:         []string{"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"},
@@ -26,6 +27,7 @@ func claudeProfile() Profile {
 		Transcripts: func(p Place) string { return claudeHome(p) + "/projects" },
 		Inject:      injectClaude,
 		Fetches:     claudeFetches,
+		Redraws:     true,
 	}
 }
 
@@ -36,11 +38,14 @@ func claudeFolders(p Place) []Folder {
 		Name: ".claude.json", Use: Synced, Locks: []string{".claude.json.lock"},
 		Harmless: strings.Fields(`numStartups firstStartTime userID anonymousId theme editorMode hasCompletedOnboarding lastOnboardingVersion
 			lastReleaseNotesSeen tipsHistory promptQueueUseCount memoryUsageCount skillUsage hasSeen* hasUsed* hasShown* hasAcknowledgedCostThreshold
-			oauthAccount primaryApiKey customApiKeyResponses claudeCodeFirstTokenDate subscriptionNoticeCount hasAvailableSubscription`),
+			oauthAccount primaryApiKey customApiKeyResponses claudeCodeFirstTokenDate subscriptionNoticeCount hasAvailableSubscription
+			firstStartVersion machineID seenNotifications tipLifetimeShownCounts pluginUsage`),
 		// Trust in a folder lets its hooks run, so what is given in the cage holds only there.
 		Remembered: []string{
 			"projects * hasTrustDialogAccepted", "projects * hasCompletedProjectOnboarding", "projects * projectOnboardingSeenCount",
 			"projects * hasClaudeMdExternalIncludes*", "projects * last*", "bypassPermissionsModeAccepted",
+			// A migration may change settings, and so has yet to happen on the host.
+			"migrationVersion", "hasReset*",
 		},
 		Reported: []string{"mcpServers *", "projects * mcpServers *"},
 	}

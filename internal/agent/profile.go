@@ -17,7 +17,7 @@ type Profile struct {
 	Chores []string
 
 	// Hosts holds rules for the allowlist. Unneeded holds the names that it tries
-	// and does well without; they are refused, and left out of a run's summary.
+	// and does well without; they are refused, in silence unless a tool call wanted them.
 	Hosts, Unneeded []string
 	// URLVariables name the variables that may hold a base URL, whose host is allowed.
 	URLVariables []string
@@ -37,6 +37,8 @@ type Profile struct {
 	Inject func(Launch) (Injection, error)
 	// Fetches returns the URLs that a call has the agent itself fetch.
 	Fetches func(Call) []string
+	// Redraws is set if it draws its screen afresh, from the cursor on, after a pause.
+	Redraws bool
 }
 
 // A Place says where an agent is started. Its paths are the host's, and absolute.

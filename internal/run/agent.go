@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/belay-sh/belay/internal/agent"
@@ -31,7 +32,10 @@ type agentRun struct {
 	// heard is set once a hook has reported.
 	heard atomic.Bool
 	// approved holds the hosts that the user has opened since the start.
-	approved atomic.Pointer[[]string]
+	approved  atomic.Pointer[[]string]
+	questions questions
+	// missed holds the unneeded hosts that a tool call may have wanted.
+	missed sync.Map
 }
 
 // openAgent applies the command's profile, if it has one, to the run's policy.
@@ -210,7 +214,8 @@ func (s *supervisor) reportAgent(outcome *Outcome) {
 	}
 	outcome.Refused = slices.DeleteFunc(outcome.Refused, func(r audit.Record) bool {
 		host, _, _ := strings.Cut(r.Subject, ":")
-		return r.Kind == audit.Network && r.Via != viaHook && slices.Contains(a.Unneeded, host)
+		_, missed := a.missed.Load(host)
+		return r.Kind == audit.Network && !missed && slices.Contains(a.Unneeded, host)
 	})
 }
 

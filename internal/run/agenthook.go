@@ -34,6 +34,9 @@ func (s *supervisor) answerAgent(name string, e agent.Event, env []string, conve
 	if e.Kind == agent.SettingsChange {
 		return response{Reply: agent.Reply{Refusal: "belay: changed settings do not apply until the next run, since the cage may have written them"}}, nil
 	}
+	if e.Kind == agent.Prompt {
+		a.questions.userSpoke()
+	}
 	e.Transcript = a.state.HostPath(e.Transcript)
 	if reply, held := s.holdFetch(e, env, conversation); held {
 		return response{Reply: reply}, nil
@@ -55,16 +58,14 @@ func (s *supervisor) note() string {
 		"The user can widen the sandbox with `belay approve` in another terminal, or by starting it with --allow-host, --write or --env."
 }
 
-// holdFetch stops a fetch that the gate would refuse, while the model and the user can
-// still be told how to allow it.
-//
-// The agent's own prompt cannot stand in for the approval: its answer would come from
-// the cage, where any process could give it.
+// holdFetch asks the user about a fetch that the gate would refuse, or else stops it
+// while the model and the user can still be told how to allow it.
 func (s *supervisor) holdFetch(e agent.Event, env []string, conversation *session) (agent.Reply, bool) {
 	if e.Kind != agent.BeforeTool || s.agent.Fetches == nil {
 		return agent.Reply{}, false
 	}
 	var grants []string
+	advice := "Ask the user to run `belay approve %s` in their own terminal, which takes effect at once; then try again. Meanwhile go on"
 	for _, url := range s.agent.Fetches(e.Call) {
 		host, port, ok := urlHost(url)
 		grant := hosts.RuleFor(host, port)
@@ -76,18 +77,55 @@ func (s *supervisor) holdFetch(e agent.Event, env []string, conversation *sessio
 		if len(grants) == 0 && !s.guard.judgeCall(e, guardCall(e), env, &conversation.Guard).passes() {
 			break
 		}
+		d := egress.Decision{Host: host.String(), Port: port, Via: viaHook, Reason: "not on the allowlist", Grant: grant}
+		if s.askHost(host, port, grant) == declined {
+			d.Reason, advice = "the user said no", "The user has just declined it, and can still run `belay approve %s`. Go on"
+		} else if s.allows(host, port) {
+			continue
+		}
 		grants = append(grants, grant)
-		s.decided(egress.Decision{Host: host.String(), Port: port, Via: viaHook, Reason: "not on the allowlist", Grant: grant})
+		s.decided(d)
 	}
 	if len(grants) == 0 {
 		return agent.Reply{}, false
 	}
 	list := strings.Join(grants, " ")
 	return agent.Reply{
-		Refusal: fmt.Sprintf("belay: %s is not an allowed host. Ask the user to run `belay approve %[1]s` in their own terminal, which takes effect at once; "+
-			"then try again. Meanwhile go on with other work, and do not look for another way to reach it.", list),
-		Notice: fmt.Sprintf("belay: to allow this fetch, run `belay approve %s` in another terminal", list),
+		Refusal: fmt.Sprintf("belay: %s is not an allowed host. "+advice+" with other work, and do not look for another way to reach it.", list, list),
+		Notice:  fmt.Sprintf("belay: to allow this fetch, run `belay approve %s` in another terminal", list),
 	}, true
+}
+
+// askHost opens a host for this run, if the user at its terminal says so. The agent's own
+// prompt cannot serve: its answer would come from the cage, where any process could give it.
+func (s *supervisor) askHost(host hosts.Host, port int, grant string) consent {
+	if s.Policy.Unattended || s.badProxy != nil {
+		return unanswered
+	}
+	text := "belay: the agent wants to reach " + grant + ". Allow it for this run?"
+	return s.agent.questions.ask(s.cage, text, s.agent.Redraws, func() bool { return s.allows(host, port) }, func() {
+		if err := s.egress.Allow(grant); err != nil {
+			s.notify(fmt.Sprintf("an approved host stays closed: %v", err))
+			return
+		}
+		s.agent.opened(audit.Approval{Subject: grant})
+		s.decided(egress.Decision{Host: host.String(), Port: port, Via: viaHook, Allowed: true, Rule: grant, Reason: "approved at the terminal"})
+	})
+}
+
+// misses reports whether a refusal is worth the user's attention. An agent's own try at
+// a host that it does well without is not.
+func (s *supervisor) misses(d egress.Decision) bool {
+	if s.agent == nil || !slices.Contains(s.agent.Unneeded, d.Host) {
+		return true
+	}
+	s.steps.mu.Lock()
+	defer s.steps.mu.Unlock()
+	if d.Via != viaHook && !s.steps.busy() {
+		return false
+	}
+	s.agent.missed.Store(d.Host, true)
+	return true
 }
 
 func (s *supervisor) allows(host hosts.Host, port int) bool {

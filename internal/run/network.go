@@ -87,7 +87,7 @@ func (s *supervisor) decided(d egress.Decision) {
 	} else if d.Grant != "" {
 		r.Key = audit.KeyOf(audit.Network, d.Grant)
 	}
-	if s.audit.Add(r); r.Key != "" {
+	if s.audit.Add(r); r.Key != "" && s.misses(d) {
 		s.guard.announce(r)
 	}
 }

@@ -53,18 +53,18 @@ func (l *claudeLogin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = fmt.Fprintf(w, `{"access_token":"access-%d","refresh_token":"refresh-%[1]d","expires_in":%d,"scope":"user:inference user:profile"}`, l.issued, 3600*l.issued)
 }
 
-// serve returns the variables that lead to the server.
-func (l *claudeLogin) serve(p *agenttest.Project) []string {
+// claudeServe serves some names by HTTPS, and returns the variables that lead there.
+func claudeServe(p *agenttest.Project, handler http.Handler, names ...string) []string {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	p.Must(err)
 	template := &x509.Certificate{
 		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: "login"}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-		DNSNames: []string{"platform.claude.com", "api.anthropic.com"}, IsCA: true, BasicConstraintsValid: true,
+		DNSNames: names, IsCA: true, BasicConstraintsValid: true,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	p.Must(err)
 	p.Write("../ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})))
-	server := httptest.NewUnstartedServer(l)
+	server := httptest.NewUnstartedServer(handler)
 	server.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}}
 	server.StartTLS()
 	p.Cleanup(server.Close)
@@ -98,8 +98,8 @@ func (l *claudeLogin) serve(p *agenttest.Project) []string {
 func TestClaudeLogin(t *testing.T) {
 	onClaudeTiers(t, func(t *testing.T, tier string) {
 		p := agenttest.NewProject(t, "claude")
-		var login claudeLogin
-		p.Env = append(slices.DeleteFunc(p.Env, func(v string) bool { return strings.HasPrefix(v, "ANTHROPIC_API_KEY=") }), login.serve(p)...)
+		login := claudeServe(p, &claudeLogin{}, "platform.claude.com", "api.anthropic.com")
+		p.Env = append(slices.DeleteFunc(p.Env, func(v string) bool { return strings.HasPrefix(v, "ANTHROPIC_API_KEY=") }), login...)
 		const file = "../.claude/.credentials.json"
 		expired := func(n int) string {
 			return fmt.Sprintf(`{"claudeAiOauth":{"accessToken":"access-%d","refreshToken":"refresh-%[1]d","expiresAt":1000,"scopes":["user:inference","user:profile"],"subscriptionType":"max"}}`, n)

@@ -189,3 +189,22 @@ func TestClaudeStartsWithHooksOff(t *testing.T) {
 		}
 	})
 }
+
+// An administrator's hooks and rules hold beside belay's. The files lie in an /etc of the test's own.
+func TestClaudeAdministrator(t *testing.T) {
+	onClaudeTiers(t, func(t *testing.T, tier string) {
+		p := agenttest.NewProject(t, "claude", agenttest.Shell("touch forbidden", "touch disliked", "mkdir ruled", "touch fine"))
+		p.Write(".agents/guardrails.toml", claudeRails[:strings.Index(claudeRails, "[[hook]]")])
+		p.Write("../etc/claude-code/managed-settings.json", `{"permissions":{"deny":["Bash(mkdir:*)"]}}`)
+		p.Write("../etc/claude-code/managed-settings.d/10-site.json",
+			`{"hooks":{`+claudeCommandHook("PreToolUse", "! grep -q disliked || { echo the site says no >&2; exit 2; }")+"}}")
+		const inOwnEtc = `cp /etc/passwd /etc/group ~/etc && mount --bind ~/etc /etc && exec unshare --map-user=1000 --map-group=1000 "$@"`
+		p.Run(append([]string{"unshare", "-rm", "sh", "-c", inOwnEtc, "sh"}, p.Caged("work", "--cage", tier)...)...)
+		wantClaudeResult(p, "touch forbidden", "[guardrail] not that one")
+		wantClaudeResult(p, "touch disliked", "the site says no")
+		wantClaudeResult(p, "mkdir ruled", "denied")
+		if made, _ := filepath.Glob(p.Dir + "/[dfr]*"); len(made) != 1 || filepath.Base(made[0]) != "fine" {
+			t.Errorf("the agent made %q, want only fine", made)
+		}
+	})
+}

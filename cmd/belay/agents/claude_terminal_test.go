@@ -1,0 +1,103 @@
+//go:build linux
+
+package agents
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/belay-sh/belay/internal/agenttest"
+	"github.com/belay-sh/belay/internal/cage/cagetest"
+)
+
+// A claudeWindow is a shell in a tmux server of the test's own.
+type claudeWindow struct{ *agenttest.Project }
+
+func openClaudeWindow(p *agenttest.Project) claudeWindow {
+	if _, err := exec.LookPath("tmux"); err != nil {
+		cagetest.Unavailable(p.T, "tmux is not installed")
+	}
+	w := claudeWindow{p}
+	w.tmux("new-session", "-d", "-x", "120", "-y", "50", "bash --norc")
+	p.Cleanup(func() { _ = exec.Command("tmux", "-S", p.Home+"/tmux", "kill-server").Run() })
+	return w
+}
+
+func (w claudeWindow) tmux(args ...string) string {
+	w.Helper()
+	return w.Run(append([]string{"tmux", "-f", "/dev/null", "-S", w.Home + "/tmux"}, args...)...).Stdout
+}
+
+func (w claudeWindow) await(text string) {
+	w.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(100 * time.Millisecond) {
+		if screen := w.tmux("capture-pane", "-p", "-J"); strings.Contains(screen, text) {
+			return
+		} else if time.Now().After(deadline) {
+			w.Fatalf("the screen never showed %q:\n%s", text, screen)
+		}
+	}
+}
+
+// enter waits for the echo, since an Enter that comes with the text counts as pasted.
+func (w claudeWindow) enter(text, echo string) {
+	w.Helper()
+	w.tmux("send-keys", "-l", text)
+	w.await(echo)
+	w.tmux("send-keys", "Enter")
+}
+
+// The terminal interface, with a pipe, an edit of the user's, and the question about a new host.
+func TestClaudeTerminal(t *testing.T) {
+	onClaudeTiers(t, func(t *testing.T, tier string) {
+		p := agenttest.NewProject(t, "claude")
+		var fetched sync.Map
+		p.Env = append(p.Env, claudeServe(p, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			fetched.Store(r.Host, true)
+			_, _ = io.WriteString(w, "a page")
+		}), "no.example.com", "yes.example.com")...)
+		// Its dialogs ignore keys for a while, with no sign of when that ends, so none is left.
+		p.Write("../.claude.json", fmt.Sprintf(`{"hasCompletedOnboarding":true,"hasSeenAutoDefaultNudge":true,"customApiKeyResponses":{"approved":[%q]},
+			"projects":{%q:{"hasTrustDialogAccepted":true}}}`, agenttest.Key[len(agenttest.Key)-20:], p.Dir))
+		p.Write("../.claude/settings.json", `{"skipWebFetchPreflight":true,"permissions":{"defaultMode":"default","allow":["WebFetch","Edit"]}}`)
+		p.Write(".agents/guardrails.toml", "[[pipe]]\nname = \"brief\"\ncommand = \".agents/brief\"\n")
+		p.Write(".agents/brief", "#!/bin/sh\ncat\necho ', and be brief'\n")
+		fetch := func(host string) agenttest.Answer {
+			return agenttest.Tool("WebFetch", map[string]any{"url": "https://" + host + "/", "prompt": "read"})
+		}
+		p.Model.Script(agenttest.Tool("Write", map[string]any{"file_path": p.Dir + "/one", "content": "one\n"}),
+			fetch("no.example.com"), fetch("yes.example.com"), agenttest.Say("the turn is over"))
+
+		w := openClaudeWindow(p)
+		w.enter("belay run --cage "+tier+" claude; echo status $?", "status $?")
+		w.await("for shortcuts")
+		w.enter("get to work", "get to work")
+		w.await("reach no.example.com")
+		p.Write("mine", "saved in an editor\n")
+		w.enter("no", "Enter: no")
+		w.await("reach yes.example.com")
+		w.enter("yes", "Enter: yes")
+		w.await("the turn is over")
+		w.enter("/exit", "/exit")
+		w.await("status 0")
+		t.Log(w.tmux("capture-pane", "-p", "-S", "-")) //DEL
+
+		wantClaudeResult(p, "no.example.com", "declined")
+		_, refused := fetched.Load("no.example.com")
+		if _, allowed := fetched.Load("yes.example.com"); refused || !allowed {
+			t.Errorf("the declined host was reached: %t, the allowed one: %t", refused, allowed)
+		}
+		if !p.Model.Last().Has("get to work, and be brief") {
+			t.Error("the model never got the pipe's output")
+		}
+		if p.Run("belay", "undo"); p.Read("one") != "" || p.Read("mine") == "" {
+			t.Errorf("undo left the agent's file, or took the user's:\n%s", p.Run("belay", "log").Stdout)
+		}
+	})
+}
