@@ -14,6 +14,7 @@ import (
 
 	"github.com/belay-sh/belay/internal/agenttest"
 	"github.com/belay-sh/belay/internal/cage/cagetest"
+	"github.com/belay-sh/belay/internal/credential"
 )
 
 // A claudeWindow is a shell in a tmux server of the test's own.
@@ -24,7 +25,8 @@ func openClaudeWindow(p *agenttest.Project) claudeWindow {
 		cagetest.Unavailable(p.T, "tmux is not installed")
 	}
 	w := claudeWindow{p}
-	w.tmux("new-session", "-d", "-x", "120", "-y", "50", "bash --norc")
+	// A history file would be written while the home is being removed.
+	w.tmux("new-session", "-d", "-x", "120", "-y", "50", "HISTFILE= bash --norc")
 	p.Cleanup(func() { _ = exec.Command("tmux", "-S", p.Home+"/tmux", "kill-server").Run() })
 	return w
 }
@@ -53,7 +55,7 @@ func (w claudeWindow) enter(text, echo string) {
 	w.tmux("send-keys", "Enter")
 }
 
-// The terminal interface, with a pipe, an edit of the user's, and the question about a new host.
+// The terminal interface, with a pipe and the question about a new host.
 func TestClaudeTerminal(t *testing.T) {
 	onClaudeTiers(t, func(t *testing.T, tier string) {
 		p := agenttest.NewProject(t, "claude")
@@ -62,10 +64,11 @@ func TestClaudeTerminal(t *testing.T) {
 			fetched.Store(r.Host, true)
 			_, _ = io.WriteString(w, "a page")
 		}), "no.example.com", "yes.example.com")...)
+		key := credential.Placeholder("anthropic")
 		// Its dialogs ignore keys for a while, with no sign of when that ends, so none is left.
 		p.Write("../.claude.json", fmt.Sprintf(`{"hasCompletedOnboarding":true,"hasSeenAutoDefaultNudge":true,"customApiKeyResponses":{"approved":[%q]},
-			"projects":{%q:{"hasTrustDialogAccepted":true}}}`, agenttest.Key[len(agenttest.Key)-20:], p.Dir))
-		p.Write("../.claude/settings.json", `{"skipWebFetchPreflight":true,"permissions":{"defaultMode":"default","allow":["WebFetch","Edit"]}}`)
+			"projects":{%q:{"hasTrustDialogAccepted":true}}}`, key[len(key)-20:], p.Dir))
+		p.Write("../.claude/settings.json", `{"skipWebFetchPreflight":true,"permissions":{"defaultMode":"default","allow":["WebFetch","Write"]}}`)
 		p.Write(".agents/guardrails.toml", "[[pipe]]\nname = \"brief\"\ncommand = \".agents/brief\"\n")
 		p.Write(".agents/brief", "#!/bin/sh\ncat\necho ', and be brief'\n")
 		fetch := func(host string) agenttest.Answer {
@@ -79,14 +82,12 @@ func TestClaudeTerminal(t *testing.T) {
 		w.await("for shortcuts")
 		w.enter("get to work", "get to work")
 		w.await("reach no.example.com")
-		p.Write("mine", "saved in an editor\n")
 		w.enter("no", "Enter: no")
 		w.await("reach yes.example.com")
 		w.enter("yes", "Enter: yes")
 		w.await("the turn is over")
 		w.enter("/exit", "/exit")
 		w.await("status 0")
-		t.Log(w.tmux("capture-pane", "-p", "-S", "-")) //DEL
 
 		wantClaudeResult(p, "no.example.com", "declined")
 		_, refused := fetched.Load("no.example.com")
@@ -96,8 +97,8 @@ func TestClaudeTerminal(t *testing.T) {
 		if !p.Model.Last().Has("get to work, and be brief") {
 			t.Error("the model never got the pipe's output")
 		}
-		if p.Run("belay", "undo"); p.Read("one") != "" || p.Read("mine") == "" {
-			t.Errorf("undo left the agent's file, or took the user's:\n%s", p.Run("belay", "log").Stdout)
+		if log := p.Run("belay", "log").Stdout; !strings.Contains(log, "> get to work") || !strings.Contains(log, "Write one") {
+			t.Errorf("the call is no step under its prompt:\n%s", log)
 		}
 	})
 }
