@@ -93,7 +93,7 @@ func (a *app) sayBaseline(outcome run.Outcome, checked run.Checked) {
 	if a.sayRefused(outcome.Refused); !checked.Verdict.Escalated {
 		a.sayVerdict(*checked.Verdict, true)
 	}
-	a.say("the command was not started, since its work could not be told from what is broken already; make the verifier pass first")
+	a.say("the command was not started, since its work could not be judged; make the verifier pass first")
 }
 
 // sayChecked says what the checks made of a run, and reports whether that has settled
@@ -103,7 +103,7 @@ func (a *app) sayChecked(w *run.Workspace, outcome run.Outcome, c run.Checked) (
 		a.say("rolled back %s", plural(c.Calls, "failed tool call"))
 	}
 	if c.Turns > 0 {
-		a.say("rolled back %s that failed the verifier; `%s log` has them", plural(c.Turns, "attempt"), a.belay())
+		a.say("rolled back %s that failed the verifier", plural(c.Turns, "attempt"))
 	}
 	switch v := c.Verdict; {
 	case c.Interrupted:
