@@ -97,7 +97,7 @@ type Entry struct {
 	Host string
 	// Harmless lists the members of the JSON that are written back, each as its keys
 	// with a space between. A key may end in *. If it is nil, the file is written
-	// back whole, and need not be JSON.
+	// back whole, and need not be JSON. If it is empty, the file may be TOML.
 	Harmless []string
 	// Remembered lists those that only later runs in this workspace get to see.
 	Remembered []string
@@ -163,7 +163,8 @@ type Injection struct {
 	Files []File
 	// URLs holds more base URLs, from settings that no cage can have written.
 	URLs []string
-	// KeyURLs says to which of them it sends a key, by the key's variable.
+	// KeyURLs says to which of them it sends a key, by the key's variable. Each
+	// variable counts as one of the profile's Keys.
 	KeyURLs map[string][]string
 	// Notices are for the user.
 	Notices []string

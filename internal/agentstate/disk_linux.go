@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"os"
@@ -102,8 +103,9 @@ func changedSince(info fs.FileInfo, t time.Time) bool {
 }
 
 // newRunFolder makes a folder that is locked while the run lives. It first removes
-// those that killed runs have left.
-func newRunFolder(base string) (dir string, lock *os.File, err error) {
+// those that killed runs have left. Runs with one key get the same name in turn, since
+// an agent may keep its own paths in its state.
+func newRunFolder(base, key string) (dir string, lock *os.File, err error) {
 	if err := os.MkdirAll(base, 0o700); err != nil {
 		return "", nil, err
 	}
@@ -123,7 +125,12 @@ func newRunFolder(base string) (dir string, lock *os.File, err error) {
 			_ = left.Close()
 		}
 	}
-	if dir, err = os.MkdirTemp(resolved(base), runPrefix); err == nil {
+	err = fs.ErrExist
+	for n := 0; errors.Is(err, fs.ErrExist); n++ {
+		dir = filepath.Join(resolved(base), fmt.Sprintf("%s%08x-%d", runPrefix, crc32.ChecksumIEEE([]byte(key)), n))
+		err = os.Mkdir(dir, 0o700)
+	}
+	if err == nil {
 		lock, err = lockFolder(dir, 0)
 	}
 	return dir, lock, err

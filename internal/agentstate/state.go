@@ -6,6 +6,7 @@
 package agentstate
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -71,7 +72,7 @@ type folder struct {
 func Open(c Config) (*State, error) {
 	s := &State{Config: c, began: time.Now(), stop: func() {}}
 	var err error
-	if s.dir, s.lock, err = newRunFolder(c.Base); err != nil {
+	if s.dir, s.lock, err = newRunFolder(c.Base, c.Kept); err != nil {
 		return nil, err
 	}
 	err = os.Mkdir(s.Fixed(), 0o755)
@@ -198,7 +199,8 @@ func (s *State) Close() {
 	if len(dropped) > 0 {
 		s.Notify(fmt.Sprintf("not kept, since the agent would act on it outside the cage: %s; make such a change without belay", strings.Join(dropped, ", ")))
 	}
-	if saved := filepath.Join(s.Base, "unsaved-"+filepath.Base(s.dir)); failed && os.Rename(s.dir, saved) == nil {
+	if saved := filepath.Join(s.Base, "unsaved-"+rand.Text()[:10]); failed && os.Rename(s.dir, saved) == nil {
+		s.dir = "" // its name is another run's to take
 		s.Notify(fmt.Sprintf("the agent's copy is left in %q", saved))
 	}
 	s.discard()

@@ -47,8 +47,8 @@ func (s *State) addSynced(f *folder, name string, e agent.Entry) error {
 	// A damaged file is the agent's to complain of, and a damaged memory only costs a question.
 	if saved, err := ReadFile(file.memory); err == nil {
 		remembered, _ := parseObject(saved)
-		if o, err := parseObject(file.onHost); err == nil && carry(e.Remembered, nil, remembered, o) {
-			file.inCage = o.encode()
+		if o, err := file.parse(file.onHost); err == nil && carry(e.Remembered, nil, remembered, o) {
+			file.inCage = file.encode(o)
 		}
 	}
 	f.synced = append(f.synced, file)
@@ -72,7 +72,7 @@ func (f *synced) caged() []byte {
 	if err != nil || len(bytes.TrimSpace(content)) == 0 {
 		return f.inCage
 	}
-	if _, err := parseObject(content); err != nil && (f.Harmless != nil || f.Expiry != "" || strings.HasSuffix(f.name, ".json")) {
+	if _, err := f.parse(content); err != nil && (f.Harmless != nil || f.Expiry != "" || strings.HasSuffix(f.name, ".json")) {
 		return f.inCage
 	}
 	return content
@@ -82,7 +82,7 @@ func (f *synced) caged() []byte {
 func (f *synced) merged(host, cage []byte) ([]byte, error) {
 	older := f.Expiry != "" && expiry(cage, f.Expiry) < expiry(host, f.Expiry)
 	switch {
-	case bytes.Equal(cage, f.inCage), f.Harmless == nil && older:
+	case bytes.Equal(cage, f.inCage), f.Harmless == nil && older, f.Harmless != nil && len(f.Harmless) == 0:
 		return host, nil
 	case f.Harmless == nil:
 		return cage, nil
@@ -133,8 +133,8 @@ func (f *synced) sync(back bool) error {
 
 // finish writes the file back, and returns the reported members that it left out.
 func (f *synced) finish() (dropped []string, err error) {
-	before, _ := parseObject(f.inCage)
-	now, _ := parseObject(f.caged())
+	before, _ := f.parse(f.inCage)
+	now, _ := f.parse(f.caged())
 	for _, pattern := range f.Reported {
 		if carry([]string{pattern}, before, now, object{}) {
 			keys := slices.DeleteFunc(strings.Fields(pattern), func(key string) bool { return key == "*" })

@@ -3,6 +3,7 @@ package run
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -30,6 +31,7 @@ type agentKeys struct {
 func (s *supervisor) lendKeys(a *agentRun, in agent.Injection) {
 	p := &s.Policy
 	s.keys = agentKeys{urls: in.KeyURLs, hasLogin: hasLogin(a)}
+	a.Keys = slices.Concat(a.Keys, slices.Sorted(maps.Keys(in.KeyURLs)))
 	var passed []string
 	wanted := map[string]bool{}
 	for _, variable := range a.Keys {
