@@ -6,6 +6,7 @@ import "slices"
 func Profiles() []Profile {
 	return []Profile{
 		claudeProfile(),
+		codexProfile(),
 	}
 }
 
