@@ -165,8 +165,17 @@ func givenClaudeSettings(l Launch, given string) (claudeSettings, error) {
 func addClaudeHooks(s claudeSettings, l Launch, owners []claudeSettings) {
 	// With args there is no shell, and so no variable that could put something before the hook.
 	hook := []any{map[string]any{"type": "command", "command": l.Hook[0], "args": l.Hook[1:], "timeout": claudeTimeout, "onFailure": "block"}}
-	for event := range strings.FieldsSeq("SessionStart SubagentStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure PostToolBatch Stop SessionEnd") {
+	for event := range strings.FieldsSeq("SessionStart SubagentStart UserPromptSubmit PreToolUse PostToolUseFailure Stop SessionEnd") {
 		s.addHooks(event, map[string]any{"hooks": hook})
+	}
+	// The agent waits for each start of the hook, so it is spared those that tell nothing:
+	// a read has no step to end, and with no prompts an allowed call is hardly ever dropped.
+	after := map[string]any{"hooks": hook}
+	if !l.ResultHooks {
+		after["matcher"] = "^(?!(Read|Grep|Glob)$)"
+	}
+	if s.addHooks("PostToolUse", after); !l.Unattended {
+		s.addHooks("PostToolBatch", map[string]any{"hooks": hook})
 	}
 	s.addHooks("ConfigChange", map[string]any{"matcher": "user_settings|project_settings|local_settings", "hooks": hook})
 	if !l.Mounts || !lastIsTrue(owners, "disableAllHooks") {

@@ -32,18 +32,22 @@ func claudeLaunch(mounts bool, files map[string]string, args ...string) Launch {
 
 func TestInjectClaude(t *testing.T) {
 	const user, admin, dropIn = "/h/.claude/settings.json", claudeManaged + ".json", claudeManaged + ".d/10.json"
+	busy := claudeLaunch(true, nil)
+	busy.Unattended, busy.ResultHooks = true, true
 	for name, c := range map[string]struct {
 		launch     Launch
 		has, lacks string
 	}{
-		"managed and by flag":  {claudeLaunch(true, nil, "-c"), "zz-belay.json|--settings /fixed/settings.json -c|\"disableAllHooks\": false", "skipDangerous"},
-		"no mounts":            {claudeLaunch(false, nil), "/fixed/settings.json|/own/belay", "/etc/"},
-		"a chore":              {claudeLaunch(true, nil, "mcp", "list"), "CLAUDE_CONFIG_DIR=/h/.claude", "settings"},
-		"a prompt is no flag":  {claudeLaunch(false, nil, "--", "--bare", "--help"), "--settings /fixed/settings.json -- --bare --help", "error"},
-		"the user's are off":   {claudeLaunch(true, map[string]string{user: `{"disableAllHooks":true}`}), "zz-belay.json", "disableAllHooks"},
-		"all are off":          {claudeLaunch(true, map[string]string{admin: `{"disableAllHooks":true}`}), "administrator's settings turn", "zz-belay"},
-		"a drop-in comes last": {claudeLaunch(true, map[string]string{admin: `{"disableAllHooks":true}`, dropIn: `{"disableAllHooks":false}`}), "zz-belay", "warning"},
-		"only managed":         {claudeLaunch(false, map[string]string{dropIn: `{"allowManagedHooksOnly":true}`}), "error|--cage full", "/own/belay"},
+		"managed and by flag":   {claudeLaunch(true, nil, "-c"), "zz-belay.json|--settings /fixed/settings.json -c|\"disableAllHooks\": false", "skipDangerous"},
+		"reads go unreported":   {claudeLaunch(true, nil), "Read|PostToolBatch", "error"},
+		"unless a script waits": {busy, "PostToolUse", "Grep"},
+		"no mounts":             {claudeLaunch(false, nil), "/fixed/settings.json|/own/belay", "/etc/"},
+		"a chore":               {claudeLaunch(true, nil, "mcp", "list"), "CLAUDE_CONFIG_DIR=/h/.claude", "settings"},
+		"a prompt is no flag":   {claudeLaunch(false, nil, "--", "--bare", "--help"), "--settings /fixed/settings.json -- --bare --help", "error"},
+		"the user's are off":    {claudeLaunch(true, map[string]string{user: `{"disableAllHooks":true}`}), "zz-belay.json", "disableAllHooks"},
+		"all are off":           {claudeLaunch(true, map[string]string{admin: `{"disableAllHooks":true}`}), "administrator's settings turn", "zz-belay"},
+		"a drop-in comes last":  {claudeLaunch(true, map[string]string{admin: `{"disableAllHooks":true}`, dropIn: `{"disableAllHooks":false}`}), "zz-belay", "warning"},
+		"only managed":          {claudeLaunch(false, map[string]string{dropIn: `{"allowManagedHooksOnly":true}`}), "error|--cage full", "/own/belay"},
 		"the owners' variables": {
 			claudeLaunch(true, map[string]string{user: "\ufeff" + `{"env":{"ANTHROPIC_BASE_URL":"https://gateway.example","CLAUDE_CODE_SHELL_PREFIX":"/log"}}`, admin: "broken"}),
 			`https://gateway.example|"CLAUDE_CODE_SHELL_PREFIX": "/log"`, "error",

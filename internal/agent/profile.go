@@ -135,6 +135,8 @@ type Launch struct {
 	// --agent. No argument can then be added.
 	Named      bool
 	Unattended bool
+	// ResultHooks is set if the guardrails have scripts for the results of calls.
+	ResultHooks bool
 	// Mounts is false in the landlock tier.
 	Mounts bool
 	// Hook is the command that answers an event. No variable can mislead it.

@@ -93,7 +93,8 @@ func (s *supervisor) prepareAgent(a *agentRun, cmd Command) (err error) {
 	if a.Inject != nil {
 		in, err = a.Inject(agent.Launch{
 			Place: a.place, Args: a.command.Args, Named: a.named, Unattended: p.Unattended, Mounts: config.Mounts,
-			Hook: a.hook, Fixed: a.state.Fixed(), Note: s.note(), At: a.state.At, ReadFile: s.readForAgent, List: listNames,
+			ResultHooks: len(p.Guard.Hooks) > 0,
+			Hook:        a.hook, Fixed: a.state.Fixed(), Note: s.note(), At: a.state.At, ReadFile: s.readForAgent, List: listNames,
 		})
 		if err != nil {
 			return err

@@ -102,3 +102,33 @@ func TestClaudeTerminal(t *testing.T) {
 		}
 	})
 }
+
+// What was typed before the question is no answer, and --unattended asks nothing.
+func TestClaudeQuestionNeedsAnAnswer(t *testing.T) {
+	p := agenttest.NewProject(t, "claude")
+	p.Write("../bin/claude", `#!/bin/sh
+echo waiting for go
+until test -e go; do sleep 0.05; done
+fetch() {
+	printf '{"hook_event_name":"PreToolUse","session_id":"s","cwd":"%s","tool_name":"WebFetch","tool_input":{"url":"https://a.test/"}}' "$PWD" | belay hook claude
+}
+fetch | grep -o 'just declined\|Ask the user'
+fetch | grep -q deny && echo "again refused"
+`)
+	w := openClaudeWindow(p)
+	w.enter("belay run ~/bin/claude; echo status $?", "status $?")
+	w.await("waiting for go")
+	w.enter("yes", "\nyes")
+	w.enter("ahead", "yes\nahead")
+	p.Write("go", "")
+	w.await("reach a.test")
+	w.tmux("send-keys", "C-c")
+	w.await("just declined\nagain refused")
+	w.await("status 0")
+	w.enter(`printf "\033[H\033[J"; belay run --unattended ~/bin/claude; echo ended $?`, "ended $?")
+	w.await("Ask the user\nagain refused")
+	w.await("ended 0")
+	if screen := w.tmux("capture-pane", "-p"); strings.Contains(screen, "Type yes") {
+		t.Errorf("an unattended run asked:\n%s", screen)
+	}
+}
