@@ -33,7 +33,12 @@ func (h *History) GitSetting(key string) (s GitSetting, err error) {
 	defer h.mu.Unlock()
 	s.Present = values(h.log.Run(h.run).Tree)
 	s.Users = s.Present
-	for i, step := range slices.Backward(h.log.Steps) {
+	steps := h.log.Steps
+	if h.staging != nil {
+		// What a stage takes over from the workspace may be a run's doing there.
+		steps = h.staging.work.log.Steps
+	}
+	for i, step := range slices.Backward(steps) {
 		if step.surelyUsers() && (step.Counts.Git > 0 || i == 0) && !slices.Equal(values(step.Before), values(step.After)) {
 			s.Users = values(step.After)
 			break

@@ -73,7 +73,7 @@ func (s *supervisor) leadGit(spec *cage.Spec) error {
 	const variable = "GIT_CONFIG_PARAMETERS"
 	settings := plan.Getenv(spec.Env, variable)
 	for _, more := range []string{"", "/worktrees/*"} {
-		settings += plan.GitInclude(s.gitDir(), more, s.remotes.files+"/config")
+		settings += plan.GitInclude(cmp.Or(s.history.SharedGit, filepath.Join(s.workDir(), ".git")), more, s.remotes.files+"/config")
 	}
 	spec.Read = append(slices.Clip(spec.Read), s.remotes.files)
 	setEnv(spec, []string{variable + "=" + strings.TrimSpace(settings), "PATH=" + cmp.Or(plan.Getenv(spec.Env, "PATH"), "/usr/bin:/bin") + ":" + s.remotes.files})
