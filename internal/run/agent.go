@@ -68,9 +68,9 @@ func (s *supervisor) prepareAgent(a *agentRun, cmd Command) (err error) {
 	p.Env = slices.Concat(p.Env, a.command.Env)
 	set := cage.Spec{Env: os.Environ()}
 	setEnv(&set, slices.DeleteFunc(slices.Clone(p.Env), func(entry string) bool { return !strings.Contains(entry, "=") }))
-	a.place = agent.Place{Home: s.Env.Home, Workspace: s.Path, Dir: cmd.Dir, Env: set.Env}
+	a.place = agent.Place{Home: s.Env.Home, Workspace: s.workDir(), Dir: s.inCage(cmd.Dir), Env: set.Env}
 	if a.place.Dir == "" {
-		a.place.Dir = s.Path
+		a.place.Dir = s.workDir()
 	}
 	base := s.Env.StateDir + "-agents"
 	config := agentstate.Config{
@@ -148,7 +148,7 @@ func (s *supervisor) baseHosts(a *agentRun, more []string) (rules []string) {
 // readForAgent reads a file whose content the cage will get, so it follows no link that
 // a cage can have planted.
 func (s *supervisor) readForAgent(path string) ([]byte, error) {
-	for _, dir := range append([]string{s.Path}, s.Policy.Write...) {
+	for _, dir := range append([]string{s.Path, s.workDir()}, s.Policy.Write...) {
 		if name, ok := strings.CutPrefix(path, dir+"/"); ok {
 			return agentstate.ReadBeneath(dir, name)
 		}

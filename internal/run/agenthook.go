@@ -50,7 +50,7 @@ func (s *supervisor) answerAgent(name string, e agent.Event, env []string, conve
 
 // note tells the model of the cage.
 func (s *supervisor) note() string {
-	return "You are running in a sandbox, under belay. You can write to the workspace (" + printable(s.Path) + ") and to temporary folders; " +
+	return "You are running in a sandbox, under belay. You can write to the workspace (" + printable(s.workDir()) + ") and to temporary folders; " +
 		"most other files are read-only, credentials are hidden, and only the hosts that the user has allowed can be reached. " +
 		"Your changes to the workspace are checkpointed, so the user can undo them. " +
 		"If something is refused (a read-only file, a host, a command held for approval), that is the user's policy and not a fault. " +

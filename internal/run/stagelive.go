@@ -60,11 +60,14 @@ func (s *supervisor) enterStage(config history.Config) (err error) {
 }
 
 // workDir returns where the command finds the workspace.
-func (s *supervisor) workDir() string {
+func (s *supervisor) workDir() string { return s.inCage(s.Path) }
+
+// inCage returns where the command finds a path of the host's.
+func (s *supervisor) inCage(path string) string {
 	if s.follower != nil && s.Policy.Cage == policy.CageLandlock {
-		return s.follower.view.moved(s.Path)
+		return s.follower.view.moved(path)
 	}
-	return s.Path
+	return path
 }
 
 // applyStage is View.Apply for the run's stage, if it has one.
