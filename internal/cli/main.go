@@ -121,6 +121,7 @@ func (a *app) root() *cobra.Command {
 		a.serveCommand(),
 	)
 	root.AddCommand(a.initCommand(), a.doctorCommand())
+	root.AddCommand(a.bisectCommand())
 	a.addStageFlags(root)
 	return root
 }

@@ -24,6 +24,11 @@ func EnterStage(config Config, mounter stage.Mounter, changed func()) (staged *H
 	noOverlay := h.probe(mounter)
 	err = h.locked(func() error {
 		h.store.KeepReserve()
+		if s, _ := h.log.stage(name); s == nil {
+			// Someone who works only in stages has no other occasion for these.
+			h.retainIfDue()
+			h.sweep()
+		}
 		h.openScanner().Notify(changed)
 		h.scanner.Watch(0)
 		return h.unlessFull(func() error {
@@ -43,7 +48,7 @@ func EnterStage(config Config, mounter stage.Mounter, changed func()) (staged *H
 				}
 			}
 			staged = h.enter(s)
-			if err := staged.prepareFiles(real, isNew, func() error { return cmp.Or(noOverlay(), h.foreignFile(isNew)) }); err != nil {
+			if err := staged.prepareFiles(real, isNew, noOverlay); err != nil {
 				return fmt.Errorf("stage %s: %w", name, err)
 			}
 			return nil
@@ -65,12 +70,8 @@ func (h *History) probe(mounter stage.Mounter) func() error {
 	return result
 }
 
-// foreignFile names a file that would be read-only in an overlay. A stage that has
-// one already keeps it.
-func (h *History) foreignFile(isNew bool) error {
-	if !isNew {
-		return nil
-	}
+// foreignFile names a file that would be read-only in an overlay.
+func (h *History) foreignFile() error {
 	foreign, root := stage.Foreign(), h.scanner.Lookup("")
 	paths := h.scanner.Search(func(_ func() string, e *tree.Entry) bool { return foreign(e) })
 	if paths = slices.DeleteFunc(paths, func(path string) bool { return tree.Within(path, tree.SharedGit) }); foreign(&root) {
@@ -117,10 +118,19 @@ func (h *History) prepareFiles(real tree.Entry, isNew bool, noOverlay func() err
 	if err := h.recoverStage(); err != nil {
 		return err
 	}
-	if why := noOverlay(); why != nil && !f.IsCopy() {
-		h.notify("stage %s is a copy of the workspace, reflinked where the file system can: %v", h.Stage, why)
-		if err := h.becomeCopy(isNew); err != nil {
+	if why := cmp.Or(noOverlay(), h.staging.work.foreignFile()); why != nil && !f.IsCopy() {
+		switch unsaved, err := f.Unsaved(h.log.head.Root); {
+		case err != nil:
 			return err
+		case len(unsaved) == 0:
+			h.notify("stage %s is a copy of the workspace, reflinked where the file system can: %v", h.Stage, why)
+			if err := h.becomeCopy(isNew); err != nil {
+				return err
+			}
+		case noOverlay() != nil:
+			return fmt.Errorf("%w, and a copy would lack %q, which history leaves out; commit or discard the stage first", why, unsaved[0].Path)
+		default:
+			h.notify("warning: %v", why)
 		}
 	}
 	return h.takeOver(real, true)
@@ -128,11 +138,6 @@ func (h *History) prepareFiles(real tree.Entry, isNew bool, noOverlay func() err
 
 func (h *History) becomeCopy(isNew bool) error {
 	f := h.staging.folder
-	if unsaved, err := f.Unsaved(h.log.head.Root); err != nil {
-		return err
-	} else if len(unsaved) > 0 {
-		return fmt.Errorf("it cannot become one, since history leaves out its %q; commit or discard it first", unsaved[0].Path)
-	}
 	if err := f.Make(true); err != nil {
 		return err
 	}

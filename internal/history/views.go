@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 
+	"github.com/belay-sh/belay/internal/merge"
 	"github.com/belay-sh/belay/internal/stage"
 	"github.com/belay-sh/belay/internal/tree"
 )
@@ -15,6 +16,8 @@ type Views struct {
 	folder *stage.Folder
 	// NoOverlay is why the views are a copy of the workspace, or nil.
 	NoOverlay error
+	// Fallback, if set, has the rebuildable folders for checkpoints that lack their own.
+	Fallback Checkpoint
 }
 
 // Views is for a workspace's History, and is as EnterStage about mounter.
@@ -42,14 +45,22 @@ func (v *Views) Of(c Checkpoint) (*stage.Folder, error) {
 			if err != nil {
 				return err
 			}
-			v.NoOverlay = cmp.Or(v.NoOverlay, h.foreignFile(true))
+			v.NoOverlay = cmp.Or(v.NoOverlay, h.foreignFile())
 			base, err := h.withoutSharedGit(real.Root)
 			if err != nil {
 				return err
 			}
-			view, err := h.withoutSharedGit(c.Root)
-			if err == nil {
-				view, err = h.restoring(Checkpoint{view, c.Stale, c.Evicted}, "").target(h.merger(Options{}), base)
+			view := base
+			if v.Fallback.Root.Exists() && c.known() != merge.Exact {
+				if view, err = v.over(view, &v.Fallback); err != nil {
+					return err
+				}
+			}
+			view, err = v.over(view, &c)
+			// As in a restore: only the recorded times tell a build which of its outputs are out of date.
+			whole := err == nil && h.isWhole(&draft{report: Report{Omitted: h.scanner.Omissions()}}, view, c)
+			if whole {
+				view, err = h.Trees.WithTimes(view, c.Root)
 			}
 			if err != nil {
 				return err
@@ -60,9 +71,32 @@ func (v *Views) Of(c Checkpoint) (*stage.Folder, error) {
 					return err
 				}
 			}
+			if whole {
+				return f.Rebuild(base, view)
+			}
 			return f.Show(base, view)
 		})
 	})
+}
+
+// over restores c in a tree, after taking the shared git folder out of it.
+func (v *Views) over(present tree.Entry, c *Checkpoint) (_ tree.Entry, err error) {
+	if c.Root, err = v.h.withoutSharedGit(c.Root); err != nil {
+		return present, err
+	}
+	return v.h.restoring(*c, "").target(v.h.merger(Options{}), present)
+}
+
+// HasFolder reports whether a view of c may have a folder at path.
+func (v *Views) HasFolder(c Checkpoint, path string) bool {
+	e, err := v.h.Trees.Lookup(c.Root, path)
+	for !e.Exists() && path != "" && err == nil {
+		path, _ = split(path)
+		if e, err = v.h.Trees.Lookup(c.Root, path); e.Exists() {
+			return e.Kind == tree.Omitted || e.Rebuildable
+		}
+	}
+	return err != nil || e.IsDir() || e.Kind == tree.Omitted
 }
 
 // Close removes the views, and closes the History.
