@@ -65,6 +65,11 @@ func (l *Log) Step(id int) (*Step, error) {
 	if s := findStep(l.Steps, id); s != nil {
 		return s, nil
 	}
+	for _, s := range l.stages() {
+		if findStep(s.log.Steps, id) != nil {
+			return nil, fmt.Errorf("step %d belongs to a stage; add --stage %s", id, s.as)
+		}
+	}
 	if id < l.retention.nextStep && !l.retention.keptSince.IsZero() {
 		return nil, fmt.Errorf("step %d is no longer kept; `belay log --all` lists those that are", id)
 	}

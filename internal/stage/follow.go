@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/belay-sh/belay/internal/merge"
 	"github.com/belay-sh/belay/internal/tree"
@@ -73,21 +74,45 @@ func alike(a, b tree.Entry) bool {
 	return a.Same(b)
 }
 
+// untouched reports whether the copy's entry at path, with all beneath it, is as in the base.
+func (f *Folder) untouched(path string, base, own tree.Entry) (bool, error) {
+	same := true
+	err := f.Trees.Compare(base, own, tree.Filter{}, func(c tree.Change) error {
+		if c.Path = strings.TrimSuffix(tree.Join(path, c.Path), "/"); alike(c.From, c.To) ||
+			c.From.Kind == tree.File && c.To.Kind == tree.File && !merge.Significant(f.Trees, c) {
+			return nil
+		}
+		same = false
+		return fs.SkipAll
+	})
+	return same, err
+}
+
 func (f *Folder) followInCopy(base, real tree.Entry) (tree.Entry, error) {
 	edits, written := map[string]tree.Entry{}, map[string]tree.Entry{}
 	err := f.Trees.Compare(base, real, tree.Filter{}, func(c tree.Change) error {
 		own, err := f.Trees.Lookup(f.scanned, c.Path)
-		if err != nil || c.From.IsDir() && c.To.IsDir() && own.IsDir() {
+		if err != nil {
 			return err
 		}
-		untouched := own.Same(c.From) && own.Ref == c.From.Ref ||
-			own.Kind == tree.File && c.From.Kind == tree.File && !merge.Significant(f.Trees, tree.Change{Path: c.Path, From: c.From, To: own})
-		switch {
+		if c.From.IsDir() && c.To.IsDir() && own.IsDir() {
+			if c.Path != "" && alike(own, c.From) && own.Perm != c.To.Perm {
+				c.From.Perm, own.Perm = c.To.Perm, c.To.Perm
+				edits[c.Path], written[c.Path] = c.From, own
+			}
+			return nil
+		}
+		switch untouched, err := f.untouched(c.Path, c.From, own); {
+		case err != nil:
+			return err
 		case alike(c.From, c.To) || slices.Contains([]tree.Kind{own.Kind, c.From.Kind, c.To.Kind}, tree.Omitted):
 		case !own.IsDir() && own.Same(c.To):
 			edits[c.Path] = c.To
 		case untouched:
 			edits[c.Path], written[c.Path] = c.To, c.To
+		case own.IsDir() && (c.From.IsDir() && !c.To.Exists() || c.To.IsDir() && !c.From.Exists()):
+			// As in an overlay, the folder stays the stage's and the rest of its content follows.
+			return nil
 		}
 		return fs.SkipDir
 	})
