@@ -10,7 +10,7 @@ import (
 )
 
 // Repair returns the history with each call's result where its provider wants it.
-// A valid history comes back byte for byte. Otherwise:
+// Each message must be valid JSON. A valid history comes back byte for byte. Otherwise:
 //
 //   - calls at the very end, none of them answered, go with their message;
 //   - any other call with no result gets one that says so, since a message that is

@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
+
+	"github.com/belay-sh/belay/internal/wire"
 )
 
 // A family is a way to pair calls with results.
@@ -24,19 +27,25 @@ const (
 // An object keeps its values as they came, so unknown fields survive.
 type object map[string]json.RawMessage
 
-func parseObject(raw json.RawMessage) (o object) {
-	_ = json.Unmarshal(raw, &o) // what is no object has no fields
-	return o
+func parseObject(raw json.RawMessage) object {
+	if !bytes.HasPrefix(bytes.TrimSpace(raw), []byte("{")) {
+		return nil
+	}
+	return maps.Collect(wire.Members(raw))
 }
 
 func (o object) text(key string) (s string) {
-	_ = json.Unmarshal(o[key], &s)
+	if o[key] != nil {
+		_ = json.Unmarshal(o[key], &s)
+	}
 	return s
 }
 
 func (o object) list(key string) (l []json.RawMessage) {
 	if bytes.HasPrefix(o[key], []byte("[")) {
-		_ = json.Unmarshal(o[key], &l)
+		for _, item := range wire.Members(o[key]) {
+			l = append(l, item)
+		}
 	}
 	return l
 }

@@ -215,22 +215,22 @@ func (x *exchange) list(p pathParams) (any, error) {
 
 func (x *exchange) checkpoint(p struct {
 	Name string `json:"name"`
-	run.Update
+	update
 },
 ) (any, error) {
-	update := &p.Update
+	u := &p.Update
 	if p.Messages == nil && p.Keep == 0 {
-		update = nil
+		u = nil
 	}
-	mark, revision, err := x.s.Checkpoint(p.Name, update)
+	mark, revision, err := x.s.Checkpoint(p.Name, u)
 	return object{"checkpoint": mark, "revision": revision}, err
 }
 
-func (x *exchange) remember(p run.Update) (any, error) {
+func (x *exchange) remember(p update) (any, error) {
 	if p.Messages == nil {
 		return nil, errorf(codeParams, "messages is missing; an empty list forgets them all")
 	}
-	revision, err := x.s.Remember(p)
+	revision, err := x.s.Remember(p.Update)
 	return object{"revision": revision}, err
 }
 

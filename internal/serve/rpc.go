@@ -5,12 +5,14 @@ package serve
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"strconv"
 	"strings"
 	"unicode/utf16"
@@ -18,6 +20,7 @@ import (
 
 	"github.com/belay-sh/belay/internal/history"
 	"github.com/belay-sh/belay/internal/run"
+	"github.com/belay-sh/belay/internal/wire"
 )
 
 // Version is the protocol's. Within one, methods and fields are only added.
@@ -50,10 +53,8 @@ const (
 )
 
 type request struct {
-	JSONRPC string          `json:"jsonrpc"`
-	ID      json.RawMessage `json:"id"`
-	Method  string          `json:"method"`
-	Params  json.RawMessage `json:"params"`
+	JSONRPC, Method string
+	ID, Params      json.RawMessage
 }
 
 type response struct {
@@ -128,10 +129,12 @@ func readLine(r *bufio.Reader, limit int) (line []byte, err error) {
 
 // parse returns with an error as much of the id as there is.
 func parse(line []byte) (req request, _ *rpcError) {
-	err := json.Unmarshal(line, &req)
-	if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {
-		return request{}, errorf(codeParse, "the line is not JSON: %v", err)
+	if !json.Valid(line) {
+		return req, errorf(codeParse, "the line is not JSON: %v", json.Unmarshal(line, new(json.RawMessage)))
 	}
+	fields := maps.Collect(wire.Members(line))
+	req.ID, req.Params = fields["id"], fields["params"]
+	err := cmp.Or(json.Unmarshal(fields["jsonrpc"], &req.JSONRPC), json.Unmarshal(fields["method"], &req.Method))
 	if id := req.ID; id != nil && (len(id) > maxID || !utf8.Valid(id) || !strings.ContainsRune(`"-0123456789`, rune(id[0]))) {
 		return request{}, errorf(codeRequest, "an id is a number, or a string of at most %d bytes", maxID-2)
 	}
@@ -147,6 +150,11 @@ func decode(params json.RawMessage, into any) error {
 		return nil
 	} else if !utf8.Valid(params) {
 		return errorf(codeParams, "the parameters are not UTF-8; write other bytes as base64")
+	}
+	if u, ok := into.(interface {
+		takeMessages(json.RawMessage) json.RawMessage
+	}); ok {
+		params = u.takeMessages(params)
 	}
 	d := json.NewDecoder(bytes.NewReader(params))
 	d.DisallowUnknownFields()

@@ -222,14 +222,12 @@ func (c *conn) reply(id json.RawMessage, result any, err error) {
 	} else if result == nil {
 		r.Result = struct{}{}
 	}
-	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(r); err != nil {
+	line, err := encode(r)
+	if err != nil {
 		c.reply(id, nil, fmt.Errorf("encode the result: %w", err))
 		return
 	}
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	_, _ = c.out.Write(line.Bytes()) // the end of its input says that a client is gone
+	_, _ = c.out.Write(line) // the end of its input says that a client is gone
 }
