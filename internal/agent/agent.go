@@ -88,7 +88,8 @@ type Call struct {
 	Inert bool
 	// Background is set if it goes on after its result.
 	Background bool
-	// Deaf is set if context reaches the model only with the call's result.
+	// Deaf is set if context reaches the model only with the call's result, or from
+	// SessionStart only with the next prompt.
 	Deaf bool
 }
 

@@ -10,15 +10,15 @@ import (
 )
 
 func claudeLaunch(mounts bool, files map[string]string, args ...string) Launch {
+	read := func(name string) ([]byte, error) {
+		if content, ok := files[name]; ok {
+			return []byte(content), nil
+		}
+		return nil, fs.ErrNotExist
+	}
 	return Launch{
-		Place: Place{Home: "/h", Workspace: "/w", Dir: "/w"}, Args: args, Named: true, Mounts: mounts,
+		Place: Place{Home: "/h", Workspace: "/w", Dir: "/w", ReadFile: read}, Args: args, Named: true, Mounts: mounts,
 		Hook: []string{"/own/belay", "hook", "claude"}, Fixed: "/fixed", At: func(name string) string { return name },
-		ReadFile: func(name string) ([]byte, error) {
-			if content, ok := files[name]; ok {
-				return []byte(content), nil
-			}
-			return nil, fs.ErrNotExist
-		},
 		List: func(dir string) (names []string) {
 			for _, name := range slices.Sorted(maps.Keys(files)) {
 				if path.Dir(name) == dir {

@@ -16,13 +16,18 @@ func GeminiEvents() []string {
 	return strings.Fields("SessionStart BeforeAgent BeforeTool AfterTool AfterAgent SessionEnd")
 }
 
+// geminiFeedback starts what keeps a turn from ending. Gemini CLI reports that as a
+// prompt, which would start a new turn.
+const geminiFeedback = "belay checked your work, and the turn is not over:\n\n"
+
 func parseGemini(data []byte) (Event, error) {
 	return parseWith("Gemini CLI", data, func(o object, e *Event) {
 		e.Name = o.required("hook_event_name")
 		e.Session, e.Transcript, e.Dir = o.required("session_id"), o.name("transcript_path"), o.folder("cwd")
 		switch e.Name {
 		case "SessionStart":
-			e.Kind = SessionStart
+			// It would put context before the prompt, and leave both out when it resumes.
+			e.Kind, e.Call.Deaf = SessionStart, true
 		case "BeforeAgent":
 			e.Kind, e.Text = Prompt, o.text("prompt")
 			// With no terminal, the context from SessionStart comes before the user's words.
@@ -30,6 +35,9 @@ func parseGemini(data []byte) (Event, error) {
 				if _, prompt, ok := strings.Cut(e.Text, "</hook_context>\n\n"); ok {
 					e.Text = prompt
 				}
+			}
+			if strings.HasPrefix(e.Text, geminiFeedback) {
+				e.Kind, e.Text = Other, ""
 			}
 		case "BeforeTool":
 			e.Kind = BeforeTool
@@ -140,7 +148,7 @@ func formatGemini(e Event, r Reply) []byte {
 	out := geminiReply{Notice: r.Notice}
 	switch {
 	case r.Refusal != "" && e.Kind == TurnEnd:
-		out.Decision, out.Reason = "block", r.Refusal
+		out.Decision, out.Reason = "block", geminiFeedback+r.Refusal
 	case r.Refusal != "":
 		out.Decision, out.Reason = "deny", r.Refusal
 	case r.Context != "" && (e.Kind == SessionStart || e.Kind == Prompt || e.Kind == AfterTool):

@@ -46,6 +46,8 @@ type Place struct {
 	Home, Workspace, Dir string
 	// Env holds the variables that the agent would get with no profile.
 	Env []string
+	// ReadFile reads a regular file of the host's. [Profile.Transcripts] does not get it.
+	ReadFile func(path string) ([]byte, error)
 }
 
 // Getenv returns a variable's value, or "".
@@ -150,9 +152,8 @@ type Launch struct {
 	// Mounts that is the same path. Without, the agent must be led there by a variable.
 	// A stand-in has its folder's base name, in a parent of its own that is writable.
 	At func(path string) string
-	// ReadFile reads a regular file of the host's, and List the names in a folder.
-	ReadFile func(path string) ([]byte, error)
-	List     func(path string) []string
+	// List returns the names in a folder of the host's.
+	List func(path string) []string
 }
 
 // An Injection is what a run adds to an agent's start.

@@ -7,6 +7,7 @@ func Profiles() []Profile {
 	return []Profile{
 		claudeProfile(),
 		codexProfile(),
+		geminiProfile(),
 	}
 }
 

@@ -68,7 +68,7 @@ func (s *supervisor) prepareAgent(a *agentRun, cmd Command) (err error) {
 	p.Env = slices.Concat(p.Env, a.command.Env)
 	set := cage.Spec{Env: os.Environ()}
 	setEnv(&set, slices.DeleteFunc(slices.Clone(p.Env), func(entry string) bool { return !strings.Contains(entry, "=") }))
-	a.place = agent.Place{Home: s.Env.Home, Workspace: s.workDir(), Dir: s.inCage(cmd.Dir), Env: set.Env}
+	a.place = agent.Place{Home: s.Env.Home, Workspace: s.workDir(), Dir: s.inCage(cmd.Dir), Env: set.Env, ReadFile: s.readForAgent}
 	if a.place.Dir == "" {
 		a.place.Dir = s.workDir()
 	}
@@ -94,7 +94,7 @@ func (s *supervisor) prepareAgent(a *agentRun, cmd Command) (err error) {
 		in, err = a.Inject(agent.Launch{
 			Place: a.place, Args: a.command.Args, Named: a.named, Unattended: p.Unattended, Mounts: config.Mounts,
 			ResultHooks: len(p.Guard.Hooks) > 0,
-			Hook:        a.hook, Fixed: a.state.Fixed(), Note: s.note(), At: a.state.At, ReadFile: s.readForAgent, List: listNames,
+			Hook:        a.hook, Fixed: a.state.Fixed(), Note: s.note(), At: a.state.At, List: listNames,
 		})
 		if err != nil {
 			return err

@@ -43,7 +43,8 @@ func (s *supervisor) answerAgent(name string, e agent.Event, env []string, conve
 	}
 	r, err := s.respond(name, e, env, conversation)
 	if e.Kind == agent.SessionStart || e.Kind == agent.SubagentStart {
-		r.Reply.Context = paragraphs(s.note(), r.Reply.Context)
+		r.Reply.Context = paragraphs(s.note(), paragraphs(r.Reply.Context, conversation.Warnings.take(e)))
+		conversation.Warnings.put(e, &r.Reply, s.audit.Redact)
 	}
 	return r, err
 }

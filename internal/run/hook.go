@@ -40,6 +40,8 @@ func (g *guarding) respond(e agent.Event, env []string, s *session, steps steppe
 	switch e.Kind {
 	case agent.SessionStart:
 		r.Reply = agent.Reply{Context: c.Role().System, Notice: c.Role().Welcome}
+		s.Warnings.take(e) // from a start that no prompt followed
+		s.Warnings.put(e, &r.Reply, g.audit.Redact)
 	case agent.SubagentStart:
 		for _, role := range g.config.Roles {
 			if slices.Contains(role.SubAgents, e.SubagentType) {
@@ -51,6 +53,7 @@ func (g *guarding) respond(e agent.Event, env []string, s *session, steps steppe
 		g.passes.revoke("")
 		err = g.endCall(steps, "")
 		steps.beginTurn()
+		r.Reply.Context = s.Warnings.take(e)
 		if job, refusal := c.Pipe(e.Text, &s.Guard); refusal != nil {
 			r.Reply.Refusal = "[guardrail] " + refusal.Error()
 			g.add(audit.Record{Kind: audit.Guard, Verdict: audit.Deny, Via: "hook", Subject: "a prompt", Rule: guard.KindPipe, Reason: refusal.Error(), Claim: g.caged})

@@ -24,9 +24,13 @@ func (w *warnings) put(e agent.Event, r *agent.Reply, redact func(string) string
 	if !e.Call.Deaf || r.Context == "" {
 		return
 	}
+	limit := maxHeld
+	if e.Kind == agent.SessionStart {
+		limit = maxOwed * maxHeld // a role's text
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.Owed = append(w.Owed[max(0, len(w.Owed)-maxOwed):], [2]string{callID(e), cut(redact(cut(r.Context, 4*maxHeld)), maxHeld)})
+	w.Owed = append(w.Owed[max(0, len(w.Owed)-maxOwed):], [2]string{callID(e), cut(redact(cut(r.Context, 4*limit)), limit)})
 	r.Context = ""
 }
 
