@@ -8,6 +8,7 @@ func Profiles() []Profile {
 		claudeProfile(),
 		codexProfile(),
 		geminiProfile(),
+		opencodeProfile(),
 	}
 }
 
