@@ -28,6 +28,7 @@ func suites() []suite {
 		{"start", (*bench).start},
 		{"build", (*bench).build},
 		{"proxy", (*bench).proxy},
+		{"credential", (*bench).credential},
 		{"launches", (*bench).launches},
 		{"hook", (*bench).hook},
 		{"push", (*bench).push},
@@ -50,6 +51,10 @@ func main() {
 	}
 	if os.Getenv(offlineVariable) != "" {
 		agentOffline(os.Args[1], os.Args[2])
+		return
+	}
+	if len(os.Args) == 4 && os.Args[1] == "api" {
+		apiClient(os.Args[2], os.Args[3])
 		return
 	}
 	if err := run(); err != nil {

@@ -36,6 +36,7 @@ func claudeHome(p Place) string { return p.Path("CLAUDE_CONFIG_DIR", ".claude") 
 func claudeFolders(p Place) []Folder {
 	config := Entry{
 		Name: ".claude.json", Use: Synced, Locks: []string{".claude.json.lock"},
+		Key: "ANTHROPIC_API_KEY", KeyTail: 20, // the user's answer to whether it may be used
 		Harmless: strings.Fields(`numStartups firstStartTime userID anonymousId theme editorMode hasCompletedOnboarding lastOnboardingVersion
 			lastReleaseNotesSeen tipsHistory promptQueueUseCount memoryUsageCount skillUsage hasSeen* hasUsed* hasShown* hasAcknowledgedCostThreshold
 			oauthAccount primaryApiKey customApiKeyResponses claudeCodeFirstTokenDate subscriptionNoticeCount hasAvailableSubscription

@@ -112,6 +112,10 @@ type Entry struct {
 	Expiry string
 	// Locks holds the folders, beside the file, that the agent makes while it changes it.
 	Locks []string
+	// Key names a variable whose value the file refers to, by its last KeyTail bytes.
+	// If that key is lent, the cage's copy refers to the placeholder instead.
+	Key     string
+	KeyTail int
 }
 
 // A Use is what the cage may do with an entry.

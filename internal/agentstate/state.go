@@ -40,6 +40,9 @@ type Mount struct {
 	Writable     bool
 }
 
+// A Key is one of which the cage has only the placeholder.
+type Key struct{ Value, Placeholder string }
+
 // A View is what the cage must be given.
 type View struct {
 	Read, Write []string
@@ -49,6 +52,9 @@ type View struct {
 // A State is the stand-ins of one run.
 type State struct {
 	Config
+	// Keys holds the lent ones by variable. It may be set until Fill.
+	Keys map[string]Key
+
 	dir     string
 	lock    *os.File
 	began   time.Time

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -31,16 +32,17 @@ type synced struct {
 	// onHost and inCage are the contents when the two were last compared.
 	onHost, inCage []byte
 	mirrors        []*mirror
+	key            Key
 }
 
 func (s *State) addSynced(f *folder, name string, e agent.Entry) error {
-	file := &synced{Entry: e, root: f.root, name: name, host: cmp.Or(e.Host, filepath.Join(f.Path, name))}
+	file := &synced{Entry: e, root: f.root, name: name, key: s.Keys[e.Key], host: cmp.Or(e.Host, filepath.Join(f.Path, name))}
 	if s.hides(file.host) {
 		return nil
 	}
 	file.target, file.memory = resolved(file.host), filepath.Join(s.Memory, filepath.Base(f.Path), name)
 	var err error
-	if file.onHost, err = absentIsEmpty(ReadFile(file.target)); err != nil {
+	if file.onHost, err = file.readHost(); err != nil {
 		return err
 	}
 	file.inCage = file.onHost
@@ -56,6 +58,21 @@ func (s *State) addSynced(f *folder, name string, e agent.Entry) error {
 		return nil
 	}
 	return f.root.WriteFile(name, file.inCage, 0o600)
+}
+
+// readHost returns the host's content, as the cage is to have it.
+func (f *synced) readHost() ([]byte, error) {
+	content, err := absentIsEmpty(ReadFile(f.target))
+	return f.swapKey(content, f.key.Value, f.key.Placeholder), err
+}
+
+// swapKey replaces each JSON string that stands for one key with that for another.
+func (f *synced) swapKey(content []byte, from, to string) []byte {
+	tail := func(key string) []byte { return []byte(strconv.Quote(key[max(0, len(key)-f.KeyTail):])) }
+	if from == "" || !bytes.Contains(content, tail(from)) {
+		return content
+	}
+	return bytes.ReplaceAll(content, tail(from), tail(to))
 }
 
 func absentIsEmpty(content []byte, err error) ([]byte, error) {
@@ -110,13 +127,13 @@ func (f *synced) sync(back bool) error {
 	if !back && bytes.Equal(cage, f.inCage) {
 		return nil
 	}
-	host, err := absentIsEmpty(ReadFile(f.target))
+	host, err := f.readHost()
 	if err != nil || bytes.Equal(host, f.onHost) && bytes.Equal(cage, f.inCage) {
 		return err
 	}
 	merged, err := f.merged(host, cage)
 	if err == nil && !bytes.Equal(merged, host) {
-		err = replaceOnHost(f.target, merged)
+		err = replaceOnHost(f.target, f.swapKey(merged, f.key.Placeholder, f.key.Value))
 	}
 	if err != nil {
 		return err

@@ -80,6 +80,10 @@ func providers() []provider {
 	}
 }
 
+func isProvider(name string) bool {
+	return slices.ContainsFunc(providers(), func(p provider) bool { return p.name == name })
+}
+
 // ProviderOf returns the built-in that lends the key in a variable, or "".
 func ProviderOf(variable string) string {
 	for _, p := range providers() {

@@ -215,17 +215,21 @@ func TestTrust(t *testing.T) {
 	block := func(kind, body string) string {
 		return "-----BEGIN " + kind + "-----\n" + body + "\n-----END " + kind + "-----\n"
 	}
-	m, s := machine(t), &Set{}
+	m, s := machine(t), &Set{Loans: []*Loan{{Name: "api"}}}
 	usual, company, planted := block("CERTIFICATE", "usual"), block("CERTIFICATE", "company"), block("CERTIFICATE", "planted")
 	m.Env = []string{
 		"SSL_CERT_FILE=" + write(t, m.Home+"/usual", usual), "NODE_EXTRA_CA_CERTS=" + write(t, m.Home+"/company", block("PRIVATE KEY", "key")+company),
 		"PIP_CERT=" + write(t, m.Home+"/workspace/ca", planted),
 	}
 	s.Trust("run\n", m)
-	for variable, want := range map[string]string{"GIT_SSL_CAINFO": usual, "NODE_EXTRA_CA_CERTS": company, "PIP_CERT": planted, "DENO_CERT": ""} {
+	for variable, want := range map[string]string{"GIT_SSL_CAINFO": usual, "NODE_EXTRA_CA_CERTS": company, "PIP_CERT": planted, "DENO_CERT": "", npmVariable: usual + company} {
 		if !slices.ContainsFunc(s.Files, func(f File) bool { return slices.Contains(f.Variables, variable) && f.Content == "run\n"+want }) {
 			t.Errorf("%s lacks %q: %q", variable, want, s.Files)
 		}
+	}
+	s = &Set{Loans: []*Loan{{Name: "openai"}}}
+	if s.Trust("run\n", m); strings.Contains(fmt.Sprint(s.Files), "GIT_SSL_CAINFO") {
+		t.Error("a model's key overrides git's settings")
 	}
 	if got := m.ExtraRoots(); got != usual+company {
 		t.Errorf("belay itself would trust %q", got)

@@ -8,11 +8,14 @@ import (
 
 const maxBundle = 8 << 20
 
-// The variables that name a file of trusted certificates. A program adds those of
-// the second kind to its own, and takes those of the first in place of them.
+// The variables that name a file of trusted certificates.
 const (
-	bundleVariables = "SSL_CERT_FILE CURL_CA_BUNDLE GIT_SSL_CAINFO REQUESTS_CA_BUNDLE PIP_CERT CARGO_HTTP_CAINFO AWS_CA_BUNDLE " +
-		"NIX_SSL_CERT_FILE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH CODEX_CA_CERTIFICATE"
+	// A program takes these in place of its own.
+	bundleVariables = "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE AWS_CA_BUNDLE NIX_SSL_CERT_FILE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH CODEX_CA_CERTIFICATE"
+	// These also override the tool's settings, so they are left alone if only a model is called.
+	toolVariables = "GIT_SSL_CAINFO PIP_CERT CARGO_HTTP_CAINFO"
+	npmVariable   = "npm_config_cafile"
+	// A program adds these to its own.
 	extraVariables = "NODE_EXTRA_CA_CERTS DENO_CERT"
 )
 
@@ -44,6 +47,10 @@ func (s *Set) Trust(authority string, m Machine) {
 	}
 	add(bundleVariables, usual)
 	add(extraVariables, "")
+	if slices.ContainsFunc(s.Loans, func(l *Loan) bool { return !isProvider(l.Name) }) {
+		add(toolVariables, usual)
+		add(npmVariable, usual+certificatesIn(m.getenv("NODE_EXTRA_CA_CERTS")))
+	}
 	for _, f := range files {
 		f.Content = authority + f.Content
 		s.Files = append(s.Files, f)
@@ -55,7 +62,7 @@ func (s *Set) Trust(authority string, m Machine) {
 func (m Machine) ExtraRoots() string {
 	var seen []string
 	var all strings.Builder
-	for variable := range strings.FieldsSeq(bundleVariables + " " + extraVariables) {
+	for variable := range strings.FieldsSeq(bundleVariables + " " + toolVariables + " " + npmVariable + " " + extraVariables) {
 		if path := m.getenv(variable); path != "" && !slices.Contains(seen, path) && !m.Writable(path) {
 			seen = append(seen, path)
 			all.WriteString(certificatesIn(path))

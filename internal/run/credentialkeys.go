@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/belay-sh/belay/internal/agent"
+	"github.com/belay-sh/belay/internal/agentstate"
 	"github.com/belay-sh/belay/internal/credential"
 )
 
@@ -58,6 +59,12 @@ func (s *supervisor) lendKeys(a *agentRun, in agent.Injection) {
 		}
 	}
 	p.Credentials = slices.Concat(p.Credentials, s.keys.lent)
+	a.state.Keys = map[string]agentstate.Key{}
+	for _, variable := range a.Keys {
+		if name, value := credential.ProviderOf(variable), strings.TrimSpace(a.place.Getenv(variable)); value != "" && slices.Contains(p.Credentials, name) {
+			a.state.Keys[variable] = agentstate.Key{Value: value, Placeholder: credential.Placeholder(name)}
+		}
+	}
 }
 
 // namesVariable reports whether the policy's env passes or sets a variable.

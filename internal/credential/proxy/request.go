@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,15 +42,30 @@ type exchange struct {
 // A watchedBody notes its end. The transport may not close it, as that could wait for the client.
 type watchedBody struct {
 	io.Reader
-	ended atomic.Bool
+	ended     atomic.Bool
+	mu        sync.Mutex
+	discarded bool
 }
 
 func (b *watchedBody) Read(into []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.discarded {
+		return 0, io.ErrUnexpectedEOF
+	}
 	n, err := b.Reader.Read(into)
 	if err != nil {
 		b.ended.Store(true)
 	}
 	return n, err
+}
+
+// discard reads the rest, which the transport then does not get.
+func (b *watchedBody) discard() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.discarded = true
+	_, _ = io.Copy(io.Discard, b.Reader)
 }
 
 func (*watchedBody) Close() error { return nil }
@@ -76,14 +92,24 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		x.refuse(err)
 	}
+	// HTTP/2 would reset the stream, and curl then reports that in place of the reply.
+	if r.ProtoMajor == 2 && (r.ContentLength > 0 || r.ContentLength < 0 && err != nil) && x.linger() {
+		x.body.discard()
+	}
+}
+
+// linger sends the reply and gives the rest of the body a deadline, unless that has all come.
+func (x *exchange) linger() bool {
+	if x.body.ended.Load() {
+		return false
+	}
+	_ = x.control.Flush()
+	return x.control.SetReadDeadline(time.Now().Add(lingerTime)) == nil
 }
 
 // drain takes the body from the transport before the server reads the next request.
 func (x *exchange) drain() {
-	if !x.body.ended.Load() {
-		_ = x.control.Flush()
-		_ = x.control.SetReadDeadline(time.Now().Add(lingerTime))
-	}
+	x.linger()
 	_ = x.in.Body.Close()
 }
 
