@@ -118,7 +118,7 @@ func (a *app) root() *cobra.Command {
 		a.runCommand(), a.checkpointCommand(), a.logCommand(), a.diffCommand(), a.showCommand(),
 		a.undoCommand(), a.redoCommand(), a.restoreCommand(), a.rewindCommand(), a.trashCommand(), a.stageCommand(), a.snapshotCommand(),
 		a.checkCommand(), a.hookCommand(), a.auditCommand(), a.approveCommand(), a.trustCommand(), a.gcCommand(), a.fsckCommand(),
-		a.serveCommand(),
+		a.serveCommand(), a.mcpCommand(), a.acpCommand(),
 	)
 	root.AddCommand(a.initCommand(), a.doctorCommand())
 	root.AddCommand(a.bisectCommand())

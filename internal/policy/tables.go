@@ -61,7 +61,7 @@ func readTables(path string, root *value) (t tables, _ *Error) {
 	mcp.unapplied("allowed_tools", "only a role's list counts")
 	const launching = "timeout_seconds tools env headers cwd auto_bind"
 	for _, f := range r.forms(mcp.get("servers"), "[[mcp.servers]]", "name type command args url "+launching) {
-		f.unapplied(launching, "the agent starts its servers")
+		f.unapplied("auto_bind", "only a role's server_refs count")
 		t.servers = append(t.servers, readServer(f, seen))
 	}
 	if v := root.get("rules"); v != nil && v.kind != unstable.Table {
@@ -135,6 +135,7 @@ func readServer(f form, seen map[string]int) rails.Server {
 	for _, v := range f.list("args") {
 		s.Args = append(s.Args, v.text)
 	}
+	readLaunch(f, &s)
 	if f.get("type") != nil {
 		s.Type = f.choice("type", "stdio", "http", "builtin")
 	}

@@ -29,6 +29,8 @@ type agentRun struct {
 	// args and env are the command's, with what the profile adds.
 	args, env []string
 	hook      []string
+	// guest is set if a session starts the command later.
+	guest *guest
 	// heard is set once a hook has reported.
 	heard atomic.Bool
 	// approved holds the hosts that the user has opened since the start.
@@ -40,6 +42,9 @@ type agentRun struct {
 
 // openAgent applies the command's profile, if it has one, to the run's policy.
 func (s *supervisor) openAgent(cmd Command) (err error) {
+	if cmd.guest != nil {
+		cmd.Args = cmd.guest
+	}
 	a, err := chooseAgent(&s.Policy, cmd.Args)
 	if err != nil {
 		return err
@@ -49,6 +54,9 @@ func (s *supervisor) openAgent(cmd Command) (err error) {
 	}
 	if a == nil {
 		return nil
+	}
+	if cmd.guest != nil {
+		a.guest = new(guest)
 	}
 	// The caller's workspace may serve other commands.
 	own := *s.Workspace
@@ -169,7 +177,9 @@ func (a *agentRun) completeSpec(spec *cage.Spec) {
 	if a == nil {
 		return
 	}
-	spec.Args = a.args
+	if a.guest == nil {
+		spec.Args = a.args
+	}
 	spec.Read, spec.Write = slices.Concat(spec.Read, a.view.Read), slices.Concat(spec.Write, a.view.Write)
 	for _, m := range a.view.Mounts {
 		spec.Mounts = append(spec.Mounts, plan.Mount(m))
@@ -223,7 +233,7 @@ func (s *supervisor) reportAgent(outcome *Outcome) {
 // checkHeard says so if no hook has reported. The audit log must still be open.
 func (s *supervisor) checkHeard(status int) {
 	a := s.agent
-	if a == nil || a.Inject == nil || a.heard.Load() || a.IsChore(a.command.Args) || status >= StatusFailed && status <= StatusNotFound {
+	if a == nil || a.guest != nil || a.Inject == nil || a.heard.Load() || a.IsChore(a.command.Args) || status >= StatusFailed && status <= StatusNotFound {
 		return
 	}
 	s.audit.Add(audit.Record{Kind: audit.Guard, Verdict: audit.Warn, Via: viaHook, Subject: a.Name, Reason: "no hook reported"})

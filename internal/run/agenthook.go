@@ -31,6 +31,9 @@ func (s *supervisor) answerAgent(name string, e agent.Event, env []string, conve
 	} else if conversation.injected.Load() {
 		return response{}, nil
 	}
+	if r, done := a.guest.answer(s, e); done {
+		return r, nil
+	}
 	if e.Kind == agent.SettingsChange {
 		return response{Reply: agent.Reply{Refusal: "belay: changed settings do not apply until the next run, since the cage may have written them"}}, nil
 	}

@@ -20,6 +20,8 @@ import (
 type rest struct {
 	// heard is set once the hooks of an agent that may rest have spoken.
 	heard, on bool
+	// working counts the turns of a guest, during which there is no rest.
+	working int
 	// residents are the processes from before the first call. closed is set after that.
 	residents []cage.ProcessID
 	closed    bool
@@ -37,7 +39,7 @@ const firstRestPause, lastRestPause = 4 * time.Millisecond, 200 * time.Milliseco
 // command could send events too, and would be its own witness.
 func (s *supervisor) mayRest() bool {
 	a := s.agent
-	return a != nil && a.Inject != nil && (a.named && !a.IsChore(a.command.Args) || slices.Contains(s.Policy.ByFlag, "agent"))
+	return a != nil && a.guest == nil && a.Inject != nil && (a.named && !a.IsChore(a.command.Args) || slices.Contains(s.Policy.ByFlag, "agent"))
 }
 
 // isHookCommand reports shell text that runs belay's hook, and at most says so if that fails.
@@ -129,7 +131,7 @@ func (s *supervisor) lookForRest() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r := &t.rest
-	if !r.heard || r.on || t.busy() {
+	if !r.heard || r.on || t.busy() || r.working > 0 {
 		return
 	}
 	if !slices.ContainsFunc(r.jobs, s.cage.Alive) {

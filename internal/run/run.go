@@ -48,6 +48,8 @@ type Command struct {
 	// A Session's command has streams of its own, and started is called as it starts.
 	stdin, output *os.File
 	started       func(*supervisor)
+	// guest, if set, chooses the profile in place of Args.
+	guest []string
 }
 
 // An Outcome is how a run ended.

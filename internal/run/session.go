@@ -37,6 +37,8 @@ type SessionOptions struct {
 	// neither a call nor a job that one has left is alive is then the user's, and stays
 	// in a rollback. Otherwise every change is the session's.
 	Shared bool
+	// Guest is the command of an agent that the client will start, for its profile.
+	Guest []string
 }
 
 // A Session is a cage that stays warm, with checkpoints that hold a conversation. It
@@ -166,7 +168,7 @@ func (s *Session) start(resume bool) error {
 			return fmt.Errorf("--timeout %s has ended the session's cage; close the session", shortDuration(s.w.Policy.Timeout))
 		}
 	}
-	r, err := w.warmUp("session " + s.opts.Name)
+	r, err := w.warmUp(cmp.Or(ShellText(s.opts.Guest), "session "+s.opts.Name), s.opts.Guest)
 	if err != nil {
 		return err
 	}

@@ -35,6 +35,8 @@ type Tool struct {
 	Parent   *Call
 	// Checkpoint has one taken before it even without Rollback.
 	Checkpoint bool
+	// Conversation names the guard's history of it, if the session has several.
+	Conversation string
 }
 
 // A Call is a tool call that has been allowed, and must be ended.
@@ -58,7 +60,7 @@ type Call struct {
 // Begin judges a call, and takes the checkpoint before it. A refusal is a [RefusedError].
 func (s *Session) Begin(ctx context.Context, t Tool) (_ *Call, err error) {
 	c := &Call{session: s, env: t.Env, rollsBack: t.Rollback, marked: t.Checkpoint, parent: t.Parent}
-	c.event = agent.Event{Kind: agent.BeforeTool, Dir: s.Caged(t.Dir), Call: t.Call}
+	c.event = agent.Event{Kind: agent.BeforeTool, Session: t.Conversation, Dir: s.Caged(t.Dir), Call: t.Call}
 	c.event.Call.Paths = nil
 	for _, path := range t.Paths {
 		if strings.HasPrefix(path, "/") {
@@ -129,7 +131,7 @@ func (s *Session) inTool() bool {
 
 // respond puts an event through the path that a hook's takes. The caller is inside serve.
 func (s *Session) respond(r *warm, e agent.Event, env []string) (response, error) {
-	conversation, err := r.guard.sessions.get(s.conversation())
+	conversation, err := r.guard.sessions.get(cmp.Or(e.Session, s.conversation()))
 	if err != nil {
 		r.notify(err.Error())
 	}

@@ -24,7 +24,7 @@ type warm struct {
 }
 
 // warmUp starts such a run, and returns when it is ready.
-func (w *Workspace) warmUp(label string) (*warm, error) {
+func (w *Workspace) warmUp(label string, guest []string) (*warm, error) {
 	spawner, stdin, err := spawn.NewClient()
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func (w *Workspace) warmUp(label string) (*warm, error) {
 		defer close(r.over)
 		r.outcome, r.err = w.Run(Command{
 			Args: []string{"belay", spawn.Arg}, Label: label, Dir: w.Path, Saving: func() func() { return func() {} },
-			stdin: stdin, output: null,
+			stdin: stdin, output: null, guest: guest,
 			started: func(s *supervisor) {
 				r.supervisor = s
 				close(started)

@@ -136,12 +136,18 @@ type Validator struct {
 	Roles        []string
 }
 
-// A Server is a declared MCP server. The agent starts it, not belay.
+// A Server is a declared MCP server. Only `belay mcp` starts one.
 type Server struct {
 	Source, Name, Type string
 	Command            string
 	Args               []string
-	URL                string
+	URL, Dir           string
+	// Env holds NAME=VALUE entries, and so does Headers.
+	Env, Headers []string
+	// Tools, if not empty, holds the patterns of the only tools to offer.
+	Tools []string
+	// Seconds, if not zero, is how long a call may take.
+	Seconds int
 }
 
 // An Override replaces a built-in rule's action.

@@ -1,0 +1,380 @@
+// Package acp stands between an editor and an agent that speak version 1 of the Agent
+// Client Protocol. The agent is the guest of a [run.Session].
+//
+// The editor is trusted, and what it sends passes unless there is reason to change it.
+// The editor would act on the agent's word outside the cage, so of the agent's messages
+// only known ones pass.
+package acp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/belay-sh/belay/internal/rpc"
+	"github.com/belay-sh/belay/internal/run"
+	"github.com/belay-sh/belay/internal/tree"
+)
+
+const (
+	version = "1"
+	// lastWords is how long an agent has to end by itself, and its pipes to run dry.
+	lastWords = 2 * time.Second
+	// maxRemembered bounds each table that the agent can add to.
+	maxRemembered = 1024
+)
+
+type relay struct {
+	ctx           context.Context
+	session       *run.Session
+	editor, agent *peer
+	// settled ends the agent's start.
+	settled func()
+	turns   sync.WaitGroup
+
+	mu                  sync.Mutex
+	initializing, ready bool
+	threads             map[string]*thread
+	opening             int // threads whose ids are still to come
+	terminals           map[string]*terminal
+	released            []string // the latest, whose output the editor may yet be shown
+	numbered            int
+	dropped             []string // the methods that the user has been told of
+}
+
+// Relay starts the session's guest, and carries messages until either side ends or ctx
+// is done. It returns the agent's exit status, or 0 if the editor left first. The
+// session stays open, and its end kills what is left.
+func Relay(ctx context.Context, session *run.Session, in io.Reader, out io.Writer) (int, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	r := &relay{ctx: ctx, session: session, threads: map[string]*thread{}, terminals: map[string]*terminal{}}
+	settled, err := r.starting("the agent starts")
+	if err != nil {
+		return run.StatusFailed, err
+	}
+	r.settled = settled
+	p, err := session.StartGuest(ctx)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return run.StatusNotFound, fmt.Errorf("%w; if it is installed where the cage does not see it, add --read PATH", err)
+	case err != nil:
+		return run.StatusNotRunnable, err
+	}
+	redact := session.Workspace().Redactor().Redact
+	r.editor, r.agent = newPeer(rpc.NewConn(in, out), redact), newPeer(rpc.NewConn(p.Stdout, p.Stdin), redact)
+
+	var status int
+	editorGone := begun(func() { r.editor.listen(ctx, r.editorAsks, r.editorTells) })
+	silent := begun(func() { r.agent.listen(ctx, r.agentAsks, r.agentTells) })
+	logged := begun(func() { session.PassLog("agent", p.Stderr) })
+	ended := begun(func() { status, err = p.Wait() })
+	select {
+	case <-ctx.Done():
+	case <-editorGone:
+	case <-silent:
+	case <-ended:
+	}
+	dismissed := isOver(editorGone) || ctx.Err() != nil
+	_ = p.Stdin.Close()
+	kill := time.AfterFunc(lastWords, p.Kill)
+	<-ended
+	kill.Stop()
+	awaitAll(silent, logged)
+	awaitAll(begun(func() {
+		r.agent.leave()
+		cancel()
+		r.turns.Wait()
+	}))
+	if dismissed {
+		return 0, nil
+	} else if err != nil {
+		return run.StatusFailed, fmt.Errorf("the agent was ended: %w", err)
+	}
+	return status, nil
+}
+
+// begun starts work, and returns what is closed when it is over.
+func begun(work func()) <-chan struct{} {
+	over := make(chan struct{})
+	go func() {
+		defer close(over)
+		work()
+	}()
+	return over
+}
+
+func isOver(over <-chan struct{}) bool {
+	select {
+	case <-over:
+		return true
+	default:
+		return false
+	}
+}
+
+// awaitAll gives up, since a child may hold the agent's pipes, and an editor may not read.
+func awaitAll(all ...<-chan struct{}) {
+	timeout := time.After(lastWords)
+	for _, over := range all {
+		select {
+		case <-over:
+		case <-timeout:
+			return
+		}
+	}
+}
+
+// starting is for while the agent starts itself or its servers.
+func (r *relay) starting(label string) (done func(), err error) {
+	worked, err := r.session.Work(label)
+	if err != nil {
+		return nil, err
+	}
+	settled := r.session.Settle()
+	return sync.OnceFunc(func() {
+		settled()
+		worked()
+	}), nil
+}
+
+func (r *relay) isReady() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.ready
+}
+
+func (r *relay) editorAsks(req request) {
+	switch {
+	case req.Method == "initialize":
+		r.initialize(req)
+	case !r.hasBegun():
+		req.refuse(rpc.InvalidRequest, "initialize comes first")
+	case opensThread(req.Method):
+		r.open(req)
+	case req.Method == "session/prompt":
+		r.prompt(req)
+	case req.Method == "session/close" || req.Method == "session/delete":
+		r.closeThread(asObject(req.Params).text("sessionId"))
+		fallthrough
+	default:
+		r.agent.ask(req.ctx, req.Method, req.Params, req.pass)
+	}
+}
+
+func (r *relay) hasBegun() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.ready || r.initializing
+}
+
+func opensThread(method string) bool {
+	return slices.Contains([]string{"session/new", "session/load", "session/resume", "session/fork"}, method)
+}
+
+func (r *relay) editorTells(m rpc.Message) {
+	switch {
+	case m.Method == "initialize" || m.Method == "session/prompt" || opensThread(m.Method):
+		r.editor.complain(nil, "%s needs an id, and was not passed on", m.Method)
+	case !r.hasBegun():
+		r.editor.complain(nil, "initialize comes first")
+	case m.Method == "session/cancel":
+		r.cancelTurn(asObject(m.Params).text("sessionId"))
+		fallthrough
+	default:
+		r.agent.send(m)
+	}
+}
+
+func (r *relay) agentAsks(req request) {
+	own := map[string]func(request, *thread, object) (any, error){
+		"fs/read_text_file": r.readFile, "fs/write_text_file": r.writeFile,
+		"terminal/create": r.createTerminal, "terminal/output": r.onTerminal, "terminal/wait_for_exit": r.onTerminal,
+		"terminal/kill": r.onTerminal, "terminal/release": r.onTerminal,
+	}[req.Method]
+	params := asObject(req.Params)
+	switch t := r.thread(params.text("sessionId")); {
+	case !r.isReady():
+		req.refuse(rpc.InvalidRequest, "the answer to initialize comes first")
+	case req.Method == "elicitation/create":
+		r.editor.ask(req.ctx, req.Method, req.Params, req.pass)
+	case own == nil && req.Method != "session/request_permission":
+		r.drop(req.Method)
+		req.refuse(rpc.NoMethod, "belay does not pass %.80q on, as the editor would carry it out outside the cage", req.Method)
+	case t == nil:
+		req.refuse(rpc.InvalidParams, "there is no session %.80q", params.text("sessionId"))
+	case own != nil:
+		go func() { req.answer(own(req, t, params)) }()
+	default:
+		r.permit(req, t, params)
+	}
+}
+
+func (r *relay) agentTells(m rpc.Message) {
+	switch m.Method {
+	case "session/update":
+		m.Params = r.update(m.Params)
+		r.editor.send(m)
+	case "elicitation/complete", "auth/status_update":
+		r.editor.send(m)
+	default:
+		r.drop(m.Method)
+	}
+}
+
+func (r *relay) drop(method string) {
+	method = fmt.Sprintf("%.80q", method)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.dropped) < 20 && !slices.Contains(r.dropped, method) {
+		r.dropped = append(r.dropped, method)
+		r.notify("the agent's " + method + " is not passed on, as belay does not know what the editor would do with it")
+	}
+}
+
+func (r *relay) notify(text string) {
+	w := r.session.Workspace()
+	w.Notify(w.Redactor().Redact(text))
+}
+
+// initialize offers the agent files and terminals whatever the editor can do, since
+// belay provides them. Neither side learns of what would run outside the cage: a login
+// in the editor's terminal, or MCP servers that live in the editor.
+func (r *relay) initialize(req request) {
+	params := asObject(req.Params)
+	if params["protocolVersion"] == nil {
+		req.refuse(rpc.InvalidParams, "initialize needs a protocolVersion")
+		return
+	} else if r.hasBegun() {
+		req.refuse(rpc.InvalidRequest, "initialize comes only once")
+		return
+	}
+	r.mu.Lock()
+	r.initializing = true
+	r.mu.Unlock()
+	can := asObject(params["clientCapabilities"])
+	can.set("fs", map[string]bool{"readTextFile": true, "writeTextFile": true})
+	can.set("terminal", true)
+	without(can, "auth", "terminal")
+	without(can, "_meta", "terminal-auth")
+	params.set("clientCapabilities", can)
+	params["protocolVersion"] = []byte(version)
+	r.agent.ask(req.ctx, req.Method, rpc.Marshal(params), func(m rpc.Message) {
+		r.settled()
+		if result := asObject(m.Result); m.Error == nil && string(result["protocolVersion"]) != version {
+			m = rpc.Message{Error: rpc.Errorf(rpc.Internal, "belay speaks version %s of the protocol, and the agent answered with %.20q", version, result["protocolVersion"])}
+		} else if m.Error == nil {
+			m.Result = rpc.Marshal(cagedOffer(result))
+		}
+		r.mu.Lock()
+		r.initializing, r.ready = false, m.Error == nil
+		r.mu.Unlock()
+		req.pass(m)
+	})
+}
+
+func cagedOffer(result object) object {
+	if result["agentCapabilities"] != nil {
+		can := asObject(result["agentCapabilities"])
+		without(can, "mcpCapabilities", "acp")
+		result.set("agentCapabilities", can)
+	}
+	methods := []object{}
+	for _, m := range result.objects("authMethods") {
+		if kind := m.text("type"); kind == "" || kind == "agent" {
+			// Editors also take a command from _meta.
+			kept := object{"id": rpc.Marshal(m.text("id")), "name": rpc.Marshal(m.text("name"))}
+			if text := m.text("description"); text != "" {
+				kept.set("description", text)
+			}
+			methods = append(methods, kept)
+		}
+	}
+	result.set("authMethods", methods)
+	return result
+}
+
+// without removes a member of a member.
+func without(o object, member, name string) {
+	if inner := asObject(o[member]); inner[name] != nil {
+		delete(inner, name)
+		o.set(member, inner)
+	}
+}
+
+// open begins or resumes a thread. The agent starts its MCP servers, so they are caged.
+func (r *relay) open(req request) {
+	params, workspace := asObject(req.Params), r.session.Workspace().Path
+	dir, err := filepath.EvalSymlinks(params.text("cwd"))
+	if err != nil || !filepath.IsAbs(dir) || !tree.Within(dir, workspace) {
+		req.refuse(rpc.InvalidParams, "the folder %.200q is not in belay's workspace %q; have the editor start belay there, or with -C", params.text("cwd"), workspace)
+		return
+	}
+	// The cage may have no link that the editor's name for it goes through.
+	dir = r.session.Caged(dir)
+	params.set("cwd", dir)
+	if role := r.session.Role(); params["mcpServers"] != nil {
+		params.set("mcpServers", slices.DeleteFunc(params.objects("mcpServers"), func(server object) bool {
+			name := server.text("name")
+			if !role.Uses(name) {
+				r.notify(fmt.Sprintf("the editor's MCP server %.80q is left out, as the role %s may not use it", name, role.Name))
+			}
+			return !role.Uses(name)
+		}))
+	}
+	done, err := r.starting(req.Method)
+	if err != nil {
+		req.answer(nil, err)
+		return
+	}
+	r.mu.Lock()
+	r.opening++
+	r.mu.Unlock()
+	r.agent.ask(req.ctx, req.Method, rpc.Marshal(params), func(m rpc.Message) {
+		done()
+		id := asObject(m.Result).text("sessionId")
+		if id == "" {
+			id = params.text("sessionId")
+		}
+		r.mu.Lock()
+		if r.opening--; m.Error == nil && id != "" && r.threads[id] == nil {
+			r.threads[id] = &thread{id: id, dir: dir, fresh: req.Method == "session/new", calls: map[string]*toolCall{}}
+		}
+		r.mu.Unlock()
+		req.pass(m)
+	})
+}
+
+// thread returns the one that the agent names, or nil.
+func (r *relay) thread(id string) *thread {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if t := r.threads[id]; t != nil || r.opening == 0 || id == "" {
+		return t
+	}
+	// The agent may be at work on one that it has not announced yet.
+	return &thread{id: id, dir: r.session.Caged("."), calls: map[string]*toolCall{}}
+}
+
+func (r *relay) closeThread(id string) {
+	r.cancelTurn(id)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for key, t := range r.threads {
+		if t.id == id || key == id {
+			delete(r.threads, key)
+		}
+	}
+	for key, term := range r.terminals {
+		if term.thread.id == id {
+			term.kill()
+			delete(r.terminals, key)
+		}
+	}
+}

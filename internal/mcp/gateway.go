@@ -1,0 +1,258 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/belay-sh/belay/internal/agent"
+	"github.com/belay-sh/belay/internal/guard/rails"
+	"github.com/belay-sh/belay/internal/rpc"
+	"github.com/belay-sh/belay/internal/run"
+	"github.com/belay-sh/belay/internal/spawn"
+)
+
+const (
+	// startPatience is less than the minute that clients wait for the list of tools.
+	startPatience = 45 * time.Second
+	// maxResult is the size of the largest result that is passed on whole.
+	maxResult = 4 << 20
+)
+
+// A gateway offers the tools of the policy's servers as SERVER__TOOL.
+type gateway struct {
+	session *run.Session
+	version string
+	tools   *toolbox
+	servers []*upstream
+	// ready is closed when each server has been tried.
+	ready chan struct{}
+}
+
+// An upstream is one of those servers.
+type upstream struct {
+	rails.Server
+	*gateway
+
+	starting sync.Mutex
+	client   *sdk.ClientSession
+	// gone is closed when the client's server has ended.
+	gone chan struct{}
+
+	mu    sync.Mutex
+	state string
+}
+
+// openGateway starts, in the background, the servers of which the role may use a tool.
+func openGateway(ctx context.Context, session *run.Session, front *sdk.Server, version string) *gateway {
+	g := &gateway{session: session, version: version, tools: &toolbox{front: front}, ready: make(chan struct{})}
+	var starting sync.WaitGroup
+	for _, s := range session.Workspace().Policy.Guard.Servers {
+		if s.Type != "builtin" && s.Command+s.URL != "" && session.Role().Uses(s.Name) {
+			u := &upstream{Server: s, gateway: g, state: "starting"}
+			g.servers = append(g.servers, u)
+			starting.Go(func() { _, _ = u.connect(ctx) }) // which reports a failure
+		}
+	}
+	go func() {
+		starting.Wait()
+		close(g.ready)
+	}()
+	return g
+}
+
+// awaited holds back what needs the list of tools until it is whole. The handshake does
+// not wait for a slow server.
+func (g *gateway) awaited(next sdk.MethodHandler) sdk.MethodHandler {
+	return func(ctx context.Context, method string, req sdk.Request) (sdk.Result, error) {
+		if strings.HasPrefix(method, "tools/") {
+			select {
+			case <-g.ready:
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
+		}
+		return next(ctx, method, req)
+	}
+}
+
+func (g *gateway) states() map[string]string {
+	states := map[string]string{}
+	for _, u := range g.servers {
+		u.mu.Lock()
+		states[u.Name] = u.state
+		u.mu.Unlock()
+	}
+	return states
+}
+
+func (u *upstream) setState(state string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.state = u.session.Workspace().Redactor().Redact(state)
+}
+
+func (u *upstream) say(text string) {
+	w := u.session.Workspace()
+	w.Notify(w.Redactor().Redact("server " + u.Name + ": " + text))
+}
+
+// connect returns the connection, and first starts the server if it is not running.
+func (u *upstream) connect(ctx context.Context) (*sdk.ClientSession, error) {
+	u.starting.Lock()
+	defer u.starting.Unlock()
+	if u.client != nil {
+		select {
+		case <-u.gone:
+		default:
+			return u.client, nil
+		}
+	}
+	err := u.start(ctx)
+	if err != nil && ctx.Err() == nil {
+		err = fmt.Errorf("it did not start: %w", err)
+		u.setState(err.Error())
+		u.say(err.Error())
+	}
+	return u.client, err
+}
+
+func (u *upstream) start(ctx context.Context) error {
+	command, err := u.command()
+	if err != nil {
+		return err
+	}
+	defer u.session.Settle()()
+	ctx, cancel := context.WithTimeoutCause(ctx, startPatience, fmt.Errorf("it gave no answer in %s", startPatience))
+	defer cancel()
+	p, err := u.session.Start(ctx, command)
+	if err != nil {
+		return err
+	}
+	gone, ending := make(chan struct{}), make(chan string, 1)
+	t := newTransport(p.Stdout, p.Stdin, func() {
+		close(gone)
+		p.Kill()
+		_, _ = p.Stdin.Close(), p.Stdout.Close()
+	})
+	go func() { ending <- u.watch(p) }()
+	// A server that has stopped reading would hold up the write.
+	stop := context.AfterFunc(ctx, func() { _ = t.Close() })
+	client, err := u.tools.mirror(ctx, t, u.version, u.Name, u.offer, u.say)
+	if !stop() || err != nil {
+		_ = t.Close()
+		if last := <-ending; ctx.Err() != nil {
+			return context.Cause(ctx)
+		} else if last != "" {
+			return errors.New(last)
+		}
+		return err
+	}
+	u.client, u.gone = client, gone
+	u.setState("running")
+	return nil
+}
+
+// watch passes a server's log on, and returns its last line when it has ended.
+func (u *upstream) watch(p *spawn.Process) (last string) {
+	go func() {
+		_, _ = p.Wait()
+		u.setState("ended; the next call starts it again")
+		// A child of its own may keep the pipes open.
+		soon := time.Now().Add(time.Second)
+		_, _ = p.Stdout.SetDeadline(soon), p.Stderr.SetDeadline(soon)
+	}()
+	return u.session.PassLog("server "+u.Name, p.Stderr)
+}
+
+// command returns the server's, or for one at a URL that of the bridge to it.
+func (u *upstream) command() (c spawn.Command, err error) {
+	expanded := func(texts ...string) (all []string) {
+		for _, text := range texts {
+			value, missing := expand(text, u.session.Getenv)
+			if all = append(all, value); missing != "" && err == nil {
+				err = fmt.Errorf("the cage has no variable %s; pass it with --env %[1]s", missing)
+			}
+		}
+		return all
+	}
+	if u.URL != "" {
+		target := bridgeTarget{URL: expanded(u.URL)[0], Headers: expanded(u.Headers...)}
+		return spawn.Command{Args: []string{"belay", "mcp", BridgeArg}, Env: []string{bridgeVariable + "=" + string(rpc.Marshal(target))}}, err
+	}
+	c = spawn.Command{Args: expanded(append([]string{u.Command}, u.Args...)...), Dir: expanded(u.Dir)[0], Env: expanded(u.Env...)}
+	return c, err
+}
+
+// expand replaces each ${NAME}, and returns the first name that has no value. Any other
+// dollar sign stays, for a shell.
+func expand(text string, getenv func(string) (string, bool)) (expanded, missing string) {
+	for {
+		before, rest, found := strings.Cut(text, "${")
+		name, after, closed := strings.Cut(rest, "}")
+		if expanded += before; !found {
+			return expanded, missing
+		} else if !closed || name == "" || name[0] <= '9' || strings.Trim(strings.ToLower(name), "abcdefghijklmnopqrstuvwxyz0123456789_") != "" {
+			expanded, text = expanded+"${", rest
+			continue
+		}
+		value, set := getenv(name)
+		if expanded, text = expanded+value, after; !set {
+			missing = cmp.Or(missing, name)
+		}
+	}
+}
+
+// offer returns how a tool is offered, which it is only if the role grants it.
+func (u *upstream) offer(tool string) (string, sdk.ToolHandler) {
+	chosen := rails.Role{Servers: []string{u.Name}, Tools: u.Tools}
+	if !chosen.Allows(u.Name, tool) || !u.session.Grants(u.Name, tool) {
+		return "", nil
+	}
+	name := u.Name + "__" + tool
+	return name, func(ctx context.Context, req *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+		result, err := u.call(ctx, name, tool, req)
+		if err != nil {
+			return failure(u.session.Workspace().Redactor().Redact(err.Error())), nil
+		}
+		return result, nil
+	}
+}
+
+func (u *upstream) call(ctx context.Context, name, tool string, req *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+	// The server gets the arguments as the guard read them, whatever was spelt twice.
+	var args map[string]any
+	if err := decode(req.Params.Arguments, &args); err != nil {
+		return nil, err
+	} else if args == nil {
+		args = map[string]any{}
+	}
+	t := run.Tool{Call: agent.Call{Name: name, Server: u.Name, Tool: tool, Params: rpc.Marshal(args)}}
+	return use(ctx, u.session, t, func() (*sdk.CallToolResult, error) {
+		client, err := u.connect(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("server %s: %w", u.Name, err)
+		}
+		seconds := cmp.Or(u.Seconds, usualSeconds)
+		ctx, cancel := context.WithTimeout(ctx, time.Duration(seconds)*time.Second)
+		defer cancel()
+		result, err := u.tools.forward(ctx, client, req, tool, args)
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return nil, fmt.Errorf("server %s gave no answer in %d s, its timeout_seconds; it may still carry the call out", u.Name, seconds)
+		} else if err != nil {
+			return nil, fmt.Errorf("server %s: %w", u.Name, err)
+		}
+		if size := len(rpc.Marshal(result)); size > maxResult {
+			// Only as an error can it do without the structure that its schema promises.
+			return failure(paragraphs(clipped(textOf(result)),
+				fmt.Sprintf("[belay: the call was carried out, but its result has %d bytes, past the limit of %d MiB; ask for less]", size, maxResult>>20))), nil
+		}
+		return result, nil
+	})
+}
