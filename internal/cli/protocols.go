@@ -111,7 +111,7 @@ func (a *app) speak(protocol string, agent []string, flags policy.Flags, serve f
 		status = run.StatusTimedOut
 	}
 	if closed.Outcome.Status = status; closed.Outcome.Run != 0 {
-		a.summarise(w, closed.Outcome)
+		a.summarise(w, closed.Outcome, run.Checked{})
 	}
 	return exitStatus(status)
 }

@@ -68,7 +68,7 @@ func explainRemote(err error, endpoint *url.URL) error {
 	if name := endpoint.Hostname(); name == "127.0.0.1" || name == "::1" {
 		host = strings.TrimSuffix("localhost:"+endpoint.Port(), ":")
 	}
-	return fmt.Errorf("%s: %.500s; the cage reaches it only with --allow-host %s", endpoint.Host, text, host)
+	return fmt.Errorf("%s: %.500s; check that it is up, and that the cage may reach it, as with --allow-host %s", endpoint.Host, text, host)
 }
 
 // withHeaders adds headers, and so follows no redirect to another server.

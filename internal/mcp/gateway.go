@@ -23,6 +23,8 @@ const (
 	startPatience = 45 * time.Second
 	// maxResult is the size of the largest result that is passed on whole.
 	maxResult = 4 << 20
+
+	running = "running"
 )
 
 // A gateway offers the tools of the policy's servers as SERVER__TOOL.
@@ -42,11 +44,11 @@ type upstream struct {
 
 	starting sync.Mutex
 	client   *sdk.ClientSession
-	// gone is closed when the client's server has ended.
-	gone chan struct{}
 
 	mu    sync.Mutex
 	state string
+	// gone, if not nil, is closed when the client's server has ended.
+	gone chan struct{}
 }
 
 // openGateway starts, in the background, the servers of which the role may use a tool.
@@ -85,17 +87,26 @@ func (g *gateway) awaited(next sdk.MethodHandler) sdk.MethodHandler {
 func (g *gateway) states() map[string]string {
 	states := map[string]string{}
 	for _, u := range g.servers {
-		u.mu.Lock()
-		states[u.Name] = u.state
-		u.mu.Unlock()
+		states[u.Name] = u.current()
 	}
 	return states
 }
 
-func (u *upstream) setState(state string) {
+func (u *upstream) current() string {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.state = u.session.Workspace().Redactor().Redact(state)
+	select {
+	case <-u.gone:
+		return "ended; the next call starts it again"
+	default:
+		return u.state
+	}
+}
+
+func (u *upstream) setState(state string, gone chan struct{}) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.state, u.gone = u.session.Workspace().Redactor().Redact(state), gone
 }
 
 func (u *upstream) say(text string) {
@@ -107,17 +118,13 @@ func (u *upstream) say(text string) {
 func (u *upstream) connect(ctx context.Context) (*sdk.ClientSession, error) {
 	u.starting.Lock()
 	defer u.starting.Unlock()
-	if u.client != nil {
-		select {
-		case <-u.gone:
-		default:
-			return u.client, nil
-		}
+	if u.current() == running {
+		return u.client, nil
 	}
 	err := u.start(ctx)
 	if err != nil && ctx.Err() == nil {
 		err = fmt.Errorf("it did not start: %w", err)
-		u.setState(err.Error())
+		u.setState(err.Error(), nil)
 		u.say(err.Error())
 	}
 	return u.client, err
@@ -142,7 +149,6 @@ func (u *upstream) start(ctx context.Context) error {
 		_, _ = p.Stdin.Close(), p.Stdout.Close()
 	})
 	go func() { ending <- u.watch(p) }()
-	// A server that has stopped reading would hold up the write.
 	stop := context.AfterFunc(ctx, func() { _ = t.Close() })
 	client, err := u.tools.mirror(ctx, t, u.version, u.Name, u.offer, u.say)
 	if !stop() || err != nil {
@@ -154,8 +160,8 @@ func (u *upstream) start(ctx context.Context) error {
 		}
 		return err
 	}
-	u.client, u.gone = client, gone
-	u.setState("running")
+	u.client = client
+	u.setState(running, gone)
 	return nil
 }
 
@@ -163,7 +169,6 @@ func (u *upstream) start(ctx context.Context) error {
 func (u *upstream) watch(p *spawn.Process) (last string) {
 	go func() {
 		_, _ = p.Wait()
-		u.setState("ended; the next call starts it again")
 		// A child of its own may keep the pipes open.
 		soon := time.Now().Add(time.Second)
 		_, _ = p.Stdout.SetDeadline(soon), p.Stderr.SetDeadline(soon)

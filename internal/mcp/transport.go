@@ -143,7 +143,7 @@ func (t *transport) Read(ctx context.Context) (jsonrpc.Message, error) {
 	return nil, io.EOF
 }
 
-func (t *transport) Write(_ context.Context, message jsonrpc.Message) error {
+func (t *transport) Write(ctx context.Context, message jsonrpc.Message) error {
 	var m rpc.Message
 	data, err := jsonrpc.EncodeMessage(message)
 	if err == nil {
@@ -152,7 +152,7 @@ func (t *transport) Write(_ context.Context, message jsonrpc.Message) error {
 	if err != nil {
 		return err
 	} else if m.Method != "" {
-		return t.conn.Write(m)
+		return t.send(ctx, m)
 	}
 	// The peer may use the id again as soon as it has the answer.
 	t.mu.Lock()
@@ -167,6 +167,20 @@ func (t *transport) Write(_ context.Context, message jsonrpc.Message) error {
 	default:
 	}
 	return err
+}
+
+// send hangs up on a peer that has stopped reading, once nobody waits for it.
+func (t *transport) send(ctx context.Context, m rpc.Message) error {
+	sent := make(chan struct{})
+	defer close(sent)
+	defer context.AfterFunc(ctx, func() {
+		select {
+		case <-sent:
+		case <-time.After(lastCalls):
+			_ = t.Close()
+		}
+	})()
+	return t.conn.Write(m)
 }
 
 func (t *transport) Close() error {

@@ -1,0 +1,69 @@
+//go:build linux
+
+package protocols
+
+import (
+	"fmt"
+	"testing"
+)
+
+func TestACPBetweenTheOfficialPeers(t *testing.T) { newProject(t).node("editor.mjs") }
+
+// rudeAgent keeps in the file heard what belay sends it, and dies in its first turn.
+const rudeAgent = `
+hear() { read -r line; printf '%s\n' "$line" >>heard; }
+say() { printf '{"jsonrpc":"2.0",%s}\n' "$1"; }
+hear
+say '"id":"early","method":"fs/write_text_file","params":{"sessionId":"s","path":"early","content":"x"}'; hear
+say '"id":1,"result":{"protocolVersion":1}'
+hear; say '"id":2,"result":{"sessionId":"s"}'
+hear
+echo 'a log line in the wrong place'; hear
+say '"method":"fs/write_text_file","params":{"sessionId":"s","path":"early","content":"x"}'
+say '"id":"other","method":"fs/write_text_file","params":{"sessionId":"t","path":"early","content":"x"}'; hear
+say '"id":"empty","method":"fs/write_text_file","params":{"sessionId":"s","path":"README"}'; hear
+say '"id":"none","method":"terminal/output","params":{"sessionId":"s","terminalId":"1"}'; hear
+say '"id":99,"result":{}'; hear
+say '"id":"good","method":"fs/write_text_file","params":{"sessionId":"s","path":"work","content":"kept"}'; hear
+exit 7
+`
+
+func TestACPLosesNothingToBadMessages(t *testing.T) {
+	for _, tier := range []string{"full", "landlock"} {
+		t.Run(tier, func(t *testing.T) {
+			p := newProject(t)
+			p.write("../agent.sh", rudeAgent)
+			l := p.start("acp", "--cage", tier, "sh", "../agent.sh")
+			open := fmt.Sprintf(`{"cwd":%q,"mcpServers":[]}`, p.dir)
+			l.want("before initialize", l.ask("session/new", open), `"code":-32600`)
+			l.want("initialize", l.ask("initialize", `{"protocolVersion":2}`), `"protocolVersion":1`)
+			l.want("initialize again", l.ask("initialize", `{"protocolVersion":1}`), `"code":-32600`)
+			l.want("before a session", l.ask("session/prompt", `{"sessionId":"s","prompt":[]}`), `"code":-32602`)
+			l.want("another folder", l.ask("session/new", fmt.Sprintf(`{"cwd":%q,"mcpServers":[]}`, p.home)), "not in belay's workspace")
+			l.want("a session", l.ask("session/new", open), `"sessionId":"s"`)
+			l.sendBad()
+			l.send(`{"jsonrpc":"2.0","method":"session/prompt","params":{"sessionId":"s","prompt":[]}}`)
+			l.want("no id", l.next(), "needs an id")
+			l.want("the agent's death", l.ask("session/prompt", `{"sessionId":"s","prompt":[{"type":"text","text":"go"}]}`), "ended before it answered")
+			// With its input still open, belay ends as the agent did.
+			_ = l.cmd.Wait()
+			if status := l.end(); status != 7 || p.read("work") != "kept" || p.read("early") != "" || p.read("README") != "a project\n" {
+				t.Fatalf("status %d, and the files %s\n%s", status, p.run("grep", "-r", "", "."), &l.stderr)
+			}
+			p.want("the agent heard", p.read("heard"), `"protocolVersion":1`, `"id":"early","error":{"code":-32600`, `"code":-32700`,
+				`"id":"other","error":{"code":-32602`, `"id":"empty","error":{"code":-32602`, `"id":"none","error":{"code":-32602`,
+				"with the id 99", `"id":"good","result":{}`)
+			if p.run("belay", "undo"); p.read("work") != "" {
+				t.Error("undo left the agent's file")
+			}
+		})
+	}
+}
+
+func TestACPWithNoSuchAgent(t *testing.T) {
+	l := newProject(t).start("acp", "no-such-agent")
+	if status := l.end(); status != 127 {
+		t.Errorf("status %d", status)
+	}
+	l.want("stderr", l.stderr.String(), `"no-such-agent" is not on the cage's PATH`)
+}
