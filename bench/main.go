@@ -36,6 +36,7 @@ func suites() []suite {
 		{"first", (*bench).first},
 		{"scan", (*bench).scan},
 		{"live", (*bench).live},
+		{"python", (*bench).python},
 		{"wipe", (*bench).wipe},
 		{"stage", (*bench).stage},
 		{"steps", (*bench).steps},
@@ -68,7 +69,7 @@ func run() (err error) {
 	for _, s := range suites() {
 		names = append(names, s.name)
 	}
-	flag.StringVar(&b.source, "tree", "", "the large tree to copy; the suites first, push, scan, live, wipe, stage and steps need it")
+	flag.StringVar(&b.source, "tree", "", "the large tree to copy; the suites first, push, scan, live, python, wipe, stage and steps need it")
 	flag.StringVar(&b.belay, "belay", "", "the binary to measure (default: build this checkout)")
 	parent := flag.String("dir", "/var/tmp", "where to work; it needs 10 GB on a real disk")
 	only := flag.String("only", strings.Join(names, ","), "the suites to run")
@@ -77,7 +78,7 @@ func run() (err error) {
 	for _, name := range chosen {
 		if !slices.Contains(names, name) {
 			return fmt.Errorf("there is no suite %q; choose from %s", name, strings.Join(names, ", "))
-		} else if b.source == "" && slices.Contains([]string{"first", "scan", "live", "wipe", "stage", "steps", "push"}, name) {
+		} else if b.source == "" && slices.Contains([]string{"first", "scan", "live", "python", "wipe", "stage", "steps", "push"}, name) {
 			return fmt.Errorf("the suite %s needs a large tree; name one with -tree", name)
 		}
 	}

@@ -1,0 +1,158 @@
+"""Wraps a function as a tool: judged and checkpointed before, and taken back if it fails."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ._connection import Request
+from ._errors import BelayError, Json, RefusedError, SessionClosedError, paragraphs
+from ._verify import VerificationHaltError
+
+if TYPE_CHECKING:
+    from ._session import Session
+
+MAX_TEXT = 2 << 20  # characters of a result that hooks are given, which any request has room for
+
+
+@dataclass(frozen=True)
+class Running:
+    session: Session
+    call: int
+    read_only: bool
+
+
+RUNNING: ContextVar[tuple[Running, ...]] = ContextVar("belay.running", default=())
+
+
+def enclosing(session: Session) -> Running | None:
+    """Returns the session's tool call that this code is part of."""
+    return next((call for call in reversed(RUNNING.get()) if call.session is session), None)
+
+
+def sendable(text: str) -> str:
+    return text[:MAX_TEXT].encode(errors="replace").decode()
+
+
+def describe(error: BaseException) -> str:
+    return sendable(str(error) if isinstance(error, BelayError) else f"{type(error).__name__}: {error}")
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """LangGraph pauses a graph, and hands over to another, by raising."""
+    errors = sys.modules.get("langgraph.errors")
+    return errors is not None and isinstance(error, errors.GraphBubbleUp)
+
+
+def argument(value: Any) -> Any:
+    """Returns an argument as the guard can read it."""
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=spell)
+    except (TypeError, ValueError):
+        text = json.dumps(str(value), ensure_ascii=False)
+    return json.loads(text.encode(errors="replace"))
+
+
+def spell(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+class Call:
+    """One use of a tool."""
+
+    def __init__(self, session: Session, params: Json) -> None:
+        self._session, self._connection, self._read_only = session, session._live(), params["read_only"]
+        parent = enclosing(session)
+        self._begun = self._connection.send("begin", {**params, "parent": parent.call if parent else 0})
+        self.result: Any = None
+        self._error: BaseException | None = None
+
+    @contextlib.contextmanager
+    def beginning(self) -> Iterator[Request]:
+        try:
+            yield self._begun
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            # If it is allowed all the same, it must be ended, or no other call gets its turn.
+            self._connection.cancel(self._begun)
+            self._begun.add_done_callback(lambda begun: None if begun.exception() else self.end())
+            raise
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        token = RUNNING.set((*RUNNING.get(), Running(self._session, self._begun.result()["call"], self._read_only)))
+        try:
+            yield
+        except BaseException as error:  # outcome raises it again if it is not for the model
+            self._error = error
+        finally:
+            RUNNING.reset(token)
+
+    def end(self) -> Request:
+        params: Json = {"call": self._begun.result()["call"]}
+        if self._error is None or is_interrupt(self._error):
+            params["result"] = "" if self.result is None else sendable(str(self.result))
+        else:
+            params["error"] = describe(self._error)
+        return self._connection.send("end", params)
+
+    def outcome(self, ended: Json) -> Any:
+        self._session._rolled_back("exception", ended)
+        error, feedback = self._error, ended["feedback"]
+        if error is None and not feedback:
+            return self.result
+        if error is None:
+            return paragraphs(self.result if isinstance(self.result, str) else repr(self.result), feedback)
+        fatal = not isinstance(error, Exception) or isinstance(error, VerificationHaltError | SessionClosedError)
+        if fatal or is_interrupt(error):
+            raise error
+        return ended["text"]
+
+
+def wrap(session: Session, fn: Callable[..., Any], name: str | None, **params: Any) -> Callable[..., Any]:
+    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise TypeError("a generator does its work after it has returned, so it cannot be a tool; return a list")
+    signature, tool = inspect.signature(fn), name or fn.__name__
+
+    def begin(args: tuple[Any, ...], kwargs: Json) -> Call:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        named: Json = {}
+        for key, value in bound.arguments.items():
+            named |= value if signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD else {key: value}
+        return Call(session, {"tool": tool, "arguments": {k: argument(v) for k, v in named.items()}, **params})
+
+    @functools.wraps(fn)
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        call = begin(args, kwargs)
+        try:
+            with call.beginning() as begun:
+                begun.result()
+        except RefusedError as refusal:
+            return str(refusal)
+        with call.running():
+            call.result = fn(*args, **kwargs)
+        return call.outcome(call.end().result())
+
+    @functools.wraps(fn)
+    async def awaiting(*args: Any, **kwargs: Any) -> Any:
+        call = begin(args, kwargs)
+        try:
+            with call.beginning() as begun:
+                await asyncio.wrap_future(begun)
+        except RefusedError as refusal:
+            return str(refusal)
+        with call.running():
+            call.result = await fn(*args, **kwargs)
+        return call.outcome(await asyncio.wrap_future(call.end()))
+
+    wrapped = awaiting if inspect.iscoroutinefunction(fn) else blocking
+    wrapped.__name__ = tool
+    return wrapped
