@@ -16,7 +16,7 @@ linters:
           list-mode: strict
           allow: [$gostd, github.com/belay-sh/belay/internal/cli]
         front-end:
-          files: ["**/internal/cli/**", "**/internal/serve/**", "!$test"]
+          files: ["**/internal/cli/**", "**/internal/serve/**", "**/internal/mcp/**", "**/internal/acp/**", "!$test"]
           deny:
             - pkg: github.com/belay-sh/belay/internal/cage
               desc: a front end reaches the cage through the supervisor
@@ -28,14 +28,14 @@ linters:
             - pkg: github.com/spf13/cobra
               desc: commands and flags belong in internal/cli
         below-the-supervisor:
-          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/run/**", "!**/internal/serve/**"]
+          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/run/**", "!**/internal/serve/**", "!**/internal/mcp/**", "!**/internal/acp/**"]
           deny:
             - pkg: github.com/belay-sh/belay/internal/run
               desc: the supervisor joins these packages, which do not know it
         cage:
           files: ["**/internal/cage/**", "!$test"]
           list-mode: lax
-          allow: [github.com/belay-sh/belay/internal/cage]
+          allow: [github.com/belay-sh/belay/internal/cage, github.com/belay-sh/belay/internal/kernel]
           deny:
             - pkg: github.com/belay-sh/belay/
               desc: the cage stands alone
@@ -62,7 +62,7 @@ linters:
         remote:
           files: ["**/internal/remote/**", "!$test"]
           list-mode: lax
-          allow: [github.com/belay-sh/belay/internal/gitfile, github.com/belay-sh/belay/internal/remote]
+          allow: [github.com/belay-sh/belay/internal/gitfile, github.com/belay-sh/belay/internal/kernel, github.com/belay-sh/belay/internal/remote]
           deny:
             - pkg: github.com/belay-sh/belay/
               desc: a mirror knows neither the workspace nor the policy
@@ -108,6 +108,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/belay-sh/belay/internal/ignore
+            - github.com/belay-sh/belay/internal/kernel
             - github.com/belay-sh/belay/internal/store
             - github.com/belay-sh/belay/internal/wire
           deny:
@@ -121,6 +122,7 @@ linters:
             - "**/internal/chat/**"
             - "**/internal/gitfile/**"
             - "**/internal/ignore/**"
+            - "**/internal/kernel/**"
             - "**/internal/limit/**"
             - "**/internal/secret/**"
             - "**/internal/snapshot/**"
@@ -131,7 +133,7 @@ linters:
             - "**/internal/wire/**"
             - "!$test"
           list-mode: lax
-          allow: [github.com/belay-sh/belay/internal/wire]
+          allow: [github.com/belay-sh/belay/internal/kernel, github.com/belay-sh/belay/internal/wire]
           deny:
             - pkg: github.com/belay-sh/belay/
               desc: this package is at the bottom of the layout

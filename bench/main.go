@@ -1,3 +1,5 @@
+//go:build linux
+
 // Command bench measures belay beside its peers, and prints a Markdown table.
 //
 //	go run ./bench -tree /path/to/linux-source-6.1

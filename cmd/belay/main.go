@@ -1,3 +1,5 @@
+//go:build linux || darwin
+
 // Command belay makes it safe to leave a coding agent running unattended.
 package main
 

@@ -31,8 +31,10 @@ function send(event) {
 
 const spoken = (parts) => parts.filter((part) => part.type === "text" && !part.synthetic)
 
+// opencode starts the plugin anew for a prompt that is sent while it ends.
+const sessions = new Map()
+
 export const Belay = async ({ client, directory }) => {
-  const sessions = new Map()
   const open = new Map() // the calls that were allowed and have no result yet
   let servers = []
 
@@ -153,12 +155,17 @@ export const Belay = async ({ client, directory }) => {
         failures = Promise.all([failures, failed(part).catch((error) => tell(error.message))])
       } else if (type === "session.error" && sessions.has(sessionID)) {
         later(find(sessionID).then((session) => (session.interrupted = true)))
-      } else if (type === "session.idle" && sessions.has(sessionID)) {
+      } else if (type === "session.idle" && sessions.has(sessionID) && !headless) {
         later(find(sessionID).then(ended))
       }
     },
     dispose: async () => {
       while (pending.size > 0) await Promise.all(pending)
+      // `opencode run` cancels what is running as it ends, so its feedback has waited for this.
+      for (const id of headless ? [...sessions.keys()] : []) {
+        const session = await find(id)
+        while (session.turn && !session.parent) await ended(session).catch((error) => tell(error.message))
+      }
     },
   }
 }

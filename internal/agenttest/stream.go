@@ -47,9 +47,15 @@ func writeMessages(w io.Writer, id string, a Answer) {
 
 func writeResponses(w io.Writer, id string, a Answer) {
 	writeEvent(w, "response.created", object{"response": object{"id": "resp_" + id}})
-	item := func(item object) { writeEvent(w, "response.output_item.done", object{"item": item}) }
+	index := 0
+	item := func(item object) {
+		item["id"], item["status"] = fmt.Sprint("item_", id, "_", index), "completed"
+		writeEvent(w, "response.output_item.added", object{"item": item, "output_index": index})
+		writeEvent(w, "response.output_item.done", object{"item": item, "output_index": index})
+		index++
+	}
 	if a.Text != "" {
-		item(object{"type": "message", "role": "assistant", "id": "msg_" + id, "content": []any{object{"type": "output_text", "text": a.Text}}})
+		item(object{"type": "message", "role": "assistant", "content": []any{object{"type": "output_text", "text": a.Text}}})
 	}
 	for _, call := range a.Calls {
 		if text, custom := call.Input.(string); custom {

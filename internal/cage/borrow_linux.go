@@ -11,16 +11,6 @@ import (
 	"github.com/belay-sh/belay/internal/cage/proc"
 )
 
-// ErrNoTerminal is the error of [Cage.Borrow] if the run does not have a terminal's foreground.
-var ErrNoTerminal = errors.New("the run is not in the foreground of a terminal")
-
-// A Screen is the run's terminal, in raw mode. It supports deadlines.
-type Screen struct {
-	*os.File
-	// Rows and Columns are 0 unless the command was drawing on it, and not printing lines.
-	Rows, Columns int
-}
-
 // Borrow pauses the cage and lends its terminal to use. What use reads has come from the
 // terminal itself since then: no caged process can push a keystroke.
 func (c *Cage) Borrow(use func(Screen)) error {

@@ -10,7 +10,8 @@
 //
 // The [Landlock] tier has no namespaces. There the init applies a
 // [plan.Allowlist], its broker stands in for the rest, and it ends its descendants
-// itself. docs/tiers.md compares the two.
+// itself. docs/tiers.md compares the two. The [Seatbelt] tier has no init: the
+// supervisor starts the command under a profile that is made from the same plan.
 package cage
 
 import (
@@ -31,6 +32,10 @@ var (
 	ErrNotFound    = errors.New("command not found")
 	ErrNotRunnable = errors.New("cannot be run")
 )
+
+// NoOverlay is the folder that appears in [HomeView.Layers] when the kernel
+// refuses an overlay. The caches then started empty, and are kept in there.
+const NoOverlay = "no-overlay"
 
 // Spec describes a cage and its command. All paths are absolute.
 type Spec struct {
@@ -58,6 +63,7 @@ type Spec struct {
 
 	// Network, if set, is asked about every name and TCP connection.
 	Network Network
+	Ports   Ports
 	// Rewrite is called when the command renames NAME.lock onto a [Seal] that is
 	// rewritable. It writes the file in place, or returns what to tell the command.
 	Rewrite func(path string, content []byte) error
@@ -86,6 +92,22 @@ type Spec struct {
 	MaxABI int
 }
 
+func (s *Spec) policy() plan.Policy {
+	return plan.Policy{
+		Workspace: s.Workspace, Dir: s.Dir, Home: s.Home, Private: s.Private,
+		Read: s.Read, Write: s.Write, Hide: s.Hide, Sockets: s.Sockets, Env: s.Env,
+		Names: s.Network != nil, HomeView: s.HomeView, Stage: s.Stage.Dir,
+	}
+}
+
+// Ports is what the Seatbelt tier, which cannot ask the Network, must know of it beforehand.
+type Ports struct {
+	// Reach holds the allowed ports of the host's loopback, or 0 for all, and Serve the published ones.
+	Reach, Serve []uint16
+	// Beyond says that some other host is allowed.
+	Beyond bool
+}
+
 // A Stage is files that the command gets in place of the workspace's. Dir may lie in a
 // private folder. It holds the folders upper and work of an overlay on the workspace, or
 // with Copy the folder files. In the Landlock tier, Spec.Workspace has to be that.
@@ -101,6 +123,7 @@ type Tier uint8
 const (
 	Full     Tier = iota
 	Landlock      // needs no namespaces, and has no mounts
+	Seatbelt      // that of macOS, which has none either
 )
 
 // Types that the cage shares with its parts.
@@ -146,6 +169,21 @@ type Seal struct {
 	// Hidden is for a file of Spec.Hide, which is made unreadable if it has lost its mount.
 	Hidden bool
 }
+
+// ErrNoTerminal is the error of [Cage.Borrow] if the run does not have a terminal's foreground.
+var ErrNoTerminal = errors.New("the run is not in the foreground of a terminal")
+
+// A Screen is the run's terminal, in raw mode. It supports deadlines.
+type Screen struct {
+	*os.File
+	// Rows and Columns are 0 unless the command was drawing on it, and not printing lines.
+	Rows, Columns int
+}
+
+// A ProcessID names one caged process, also after its number is used again.
+type ProcessID struct{ PID, Start int }
+
+var errUsed = errors.New("the cage has been run or closed already")
 
 // The names under which the binary runs itself again. They leave out "belay",
 // so that pkill finds only the supervisor.

@@ -2,9 +2,6 @@ package cage
 
 import "slices"
 
-// A ProcessID names one caged process, also after its number is used again.
-type ProcessID struct{ PID, Start int }
-
 // Census returns the live processes of a running cage, the init aside. It is sure only
 // if two readings in a row agree, since a process can fork and exit faster than one is taken.
 func (c *Cage) Census() (live []ProcessID, sure bool) {

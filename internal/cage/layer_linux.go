@@ -12,10 +12,6 @@ import (
 	"github.com/belay-sh/belay/internal/cage/plan"
 )
 
-// NoOverlay is the folder that appears in [HomeView.Layers] when the kernel
-// refuses an overlay. The caches then started empty, and are kept in there.
-const NoOverlay = "no-overlay"
-
 // A layer is an overlay, mounted while the builder goes on with other steps.
 type layer struct {
 	lower    string

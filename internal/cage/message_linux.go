@@ -133,11 +133,3 @@ func (c *channel) fill(buf []byte, m *message) error {
 	}
 	return nil
 }
-
-func closeAll(fds ...int) {
-	for _, fd := range fds {
-		if fd >= 0 {
-			_ = unix.Close(fd)
-		}
-	}
-}

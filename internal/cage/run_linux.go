@@ -61,8 +61,6 @@ func (c *Cage) Run() (status int, err error) {
 	return 128 + int(c.signaled), nil
 }
 
-var errUsed = errors.New("the cage has been run or closed already")
-
 func (c *Cage) is(p phase) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -3,6 +3,7 @@ package cage
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/belay-sh/belay/internal/cage/plan"
 	"github.com/belay-sh/belay/internal/cage/proc"
+	"github.com/belay-sh/belay/internal/cage/seccomp"
 )
 
 // This file holds what the Landlock tier does in place of namespaces.
@@ -174,4 +176,10 @@ func (p *initProcess) killAll() {
 		}
 		_ = unix.Nanosleep(&pause, nil)
 	}
+}
+
+// unshare removes the names that lead to a cage's own folder from the host's temporary ones.
+func unshare(own *os.Root) {
+	seccomp.Unshare(own.Name()+"/"+plan.SharedName, plan.SharedTemp())
+	_ = own.Remove(plan.SharedName + seccomp.UsedSuffix)
 }

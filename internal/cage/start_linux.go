@@ -94,7 +94,7 @@ func Begin(spec Spec, complete func(*Spec) error) (*Cage, error) {
 		return nil, err
 	}
 	c := &Cage{spec: spec, abi: abi, pidfd: -1, procs: proc.Table{FD: -1}, reaped: make(chan struct{}), resumed: make(chan struct{}, 1)}
-	if c.stdio, err = stdioOf(spec, plan.ForABI(abi)); err != nil {
+	if c.stdio, err = stdioOf(spec, plan.ForABI(abi).Truncation()); err != nil {
 		return nil, err
 	}
 	user, err := chooseUser(spec)
@@ -267,11 +267,7 @@ func (c *Cage) prepare(user plan.User, abi int) (message, error) {
 	if slices.ContainsFunc(slices.Concat(s.Args, s.Env), func(s string) bool { return strings.Contains(s, "\x00") }) {
 		return message{}, errors.New("an argument or a variable holds a NUL byte, which no command can be given")
 	}
-	policy := plan.Policy{
-		Workspace: s.Workspace, Dir: s.Dir, Home: s.Home, Private: s.Private,
-		Read: s.Read, Write: s.Write, Hide: s.Hide, Sockets: s.Sockets, Env: s.Env,
-		Names: s.Network != nil, HomeView: s.HomeView, Stage: s.Stage.Dir,
-	}
+	policy := s.policy()
 	if s.Tier == Full {
 		policy.Read = slices.Concat(s.Read, s.ReadOnlyIfAble)
 	}

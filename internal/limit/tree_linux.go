@@ -7,71 +7,9 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/kernel"
 )
-
-// A Process is a reading of one process, by the host's numbers.
-type Process struct {
-	PID, Threads int
-	Zombie       bool
-
-	parent  int
-	started uint64
-	// handled has bit N-1 set if signal N is caught or ignored.
-	handled uint64
-}
-
-// Find reads a process. It reports false for one that is gone.
-func Find(pid int) (Process, bool) {
-	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	// The name, in parentheses, is the process's to choose.
-	f := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:])
-	if len(f) < 32 {
-		return Process{}, false
-	}
-	number := func(i int) uint64 {
-		n, _ := strconv.ParseUint(string(f[i]), 10, 64)
-		return n
-	}
-	threads := int(number(17))
-	return Process{
-		PID: pid, Threads: threads, Zombie: f[0][0] == 'Z' && threads <= 1,
-		parent: int(number(1)), started: number(19), handled: number(30) | number(31),
-	}, true
-}
-
-// Descendants returns the processes beneath root, parents first. Root must adopt
-// orphans, as an init does.
-func Descendants(root int) []Process {
-	children := map[int][]Process{}
-	for _, name := range (host{}).list("/proc") {
-		if pid, err := strconv.Atoi(name); err == nil {
-			if p, ok := Find(pid); ok {
-				children[p.parent] = append(children[p.parent], p)
-			}
-		}
-	}
-	tree := children[root]
-	delete(children, root)
-	for i := 0; i < len(tree); i++ {
-		tree = append(tree, children[tree[i].PID]...)
-		delete(children, tree[i].PID)
-	}
-	return tree
-}
-
-// Signal sends signals, unless the number has since gone to another process.
-func (p Process) Signal(signals ...unix.Signal) {
-	fd, err := unix.PidfdOpen(p.PID, 0)
-	if err != nil {
-		return
-	}
-	defer func() { _ = unix.Close(fd) }()
-	if now, ok := Find(p.PID); ok && now.started == p.started {
-		for _, sig := range signals {
-			_ = unix.PidfdSendSignal(fd, sig, nil, 0) // fails once it is gone
-		}
-	}
-}
 
 // Reaches reports whether root and its descendants have n threads or more
 // between them. It costs one read unless the machine as a whole has that many.
@@ -82,8 +20,8 @@ func Reaches(root, n int) bool {
 	if all, err := strconv.Atoi(string(total)); err == nil && all < n {
 		return false
 	}
-	top, _ := Find(root)
-	for _, p := range append(Descendants(root), top) {
+	top, _ := kernel.Find(root)
+	for _, p := range append(kernel.Descendants(root), top) {
 		n -= p.Threads
 	}
 	return n <= 0

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/kernel"
 )
 
 // Timeouts themselves are tested against the real cage, in cmd/belay.
@@ -20,8 +22,8 @@ func TestDescendants(t *testing.T) {
 	bufio.NewScanner(out).Scan()
 
 	root := cmd.Process.Pid
-	tree := Descendants(root)
-	if len(tree) != 2 || tree[0].parent != root || tree[1].parent != tree[0].PID || tree[0].handled&(1<<(unix.SIGTERM-1)) == 0 {
+	tree := kernel.Descendants(root)
+	if len(tree) != 2 || tree[0].Parent != root || tree[1].Parent != tree[0].PID || tree[0].Handled&(1<<(unix.SIGTERM-1)) == 0 {
 		t.Fatalf("got %+v", tree)
 	}
 	if !Reaches(root, 3) || Reaches(root, 4) {
@@ -29,9 +31,9 @@ func TestDescendants(t *testing.T) {
 	}
 
 	// The same number with another start is another process.
-	top, _ := Find(root)
+	top, _ := kernel.Find(root)
 	stale := top
-	stale.started--
+	stale.Start--
 	stale.Signal(unix.SIGKILL)
 	top.Signal(unix.SIGTERM)
 	_, _ = cmd.Wait(), in.Close()

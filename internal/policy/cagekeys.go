@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +16,7 @@ import (
 const (
 	CageFull     = "full"
 	CageLandlock = "landlock"
+	CageSeatbelt = "seatbelt"
 )
 
 // A Port of the cage is reached at a port of the host's loopback.
@@ -147,9 +149,20 @@ func parseProtect(pattern string) (change, *problem) {
 	}, nil
 }
 
+// Tiers returns those of this system, the default first.
+func Tiers() []string {
+	if runtime.GOOS == "darwin" {
+		return []string{CageSeatbelt}
+	}
+	return []string{CageFull, CageLandlock}
+}
+
+// Mounts reports whether the policy's tier can put one file in another's place.
+func (p *Policy) Mounts() bool { return p.Cage == CageFull }
+
 func parseCage(text string) (change, *problem) {
-	if text != CageFull && text != CageLandlock {
-		return nil, &problem{"is not a tier", `choose "full" or "landlock"`}
+	if !slices.Contains(Tiers(), text) {
+		return nil, &problem{"is not a tier", `choose "` + strings.Join(Tiers(), `" or "`) + `"`}
 	}
 	return func(p *Policy) bool {
 		before := p.Cage

@@ -40,7 +40,7 @@ type Policy struct {
 	Caches bool
 	// Protect holds gitignore patterns for more files that the host executes.
 	Protect []string
-	// Cage is CageFull or CageLandlock.
+	// Cage is one of [Tiers].
 	Cage string
 	User string
 	// Stage names the stage that a run works in, if any.
@@ -139,7 +139,7 @@ func defaults() Policy {
 	return Policy{
 		Checks:             defaultChecks(),
 		Caches:             true,
-		Cage:               CageFull,
+		Cage:               Tiers()[0],
 		MaxFileSize:        2 << 30,
 		MaxRebuildableSize: 2 << 30,
 		MaxStoreSize:       20 << 30,

@@ -2,7 +2,10 @@
 // to them are harmless. It touches no disk: files come in through [Files].
 package protect
 
-import "strings"
+import (
+	"runtime"
+	"strings"
+)
 
 // What a protected file is, in words for the user.
 const (
@@ -25,8 +28,16 @@ type rule struct {
 	only, except string
 }
 
+// folded returns the name that a program would find a file by, where case is ignored.
+func folded(name string) string {
+	if runtime.GOOS == "darwin" {
+		return strings.ToLower(name)
+	}
+	return name
+}
+
 func ruleFor(name string) (rule, bool) {
-	switch name {
+	switch name = folded(name); name {
 	case ".claude":
 		return rule{what: agentFile, except: "worktrees plans rules agent-memory agent-memory-local CLAUDE.md CLAUDE.local.md scheduled_tasks.lock .gitignore"}, true
 	case ".opencode":

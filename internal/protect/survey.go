@@ -135,7 +135,8 @@ func Survey(host *Host, files Files, site Site) Found {
 
 func (r rule) covers(name string) bool {
 	if r.only != "" {
-		return among(name, r.only) || among("*"+path.Ext(name), r.only)
+		name, only := folded(name), folded(r.only)
+		return among(name, only) || among("*"+path.Ext(name), only)
 	}
 	return !among(name, r.except)
 }

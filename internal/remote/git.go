@@ -16,6 +16,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/belay-sh/belay/internal/kernel"
 )
 
 // maxMessage is how much of git's messages is passed on.
@@ -86,7 +88,7 @@ func (m *Mirror) hangUp() {
 // command returns a git in the mirror. It has no terminal to ask for a password on.
 func (m *Mirror) command(env []string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(m.ctx, m.program, args...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr, cmd.Stderr = m.path, slices.Concat(m.env, env), detached(), &head{}
+	cmd.Dir, cmd.Env, cmd.SysProcAttr, cmd.Stderr = m.path, slices.Concat(m.env, env), kernel.Detached(syscall.SIGTERM), &head{}
 	// After SIGTERM git removes its locks.
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
 	cmd.WaitDelay = time.Second

@@ -14,7 +14,6 @@ import (
 	"github.com/belay-sh/belay/internal/audit"
 	"github.com/belay-sh/belay/internal/cage"
 	"github.com/belay-sh/belay/internal/cage/plan"
-	"github.com/belay-sh/belay/internal/policy"
 )
 
 // An agentRun is a profile as one run applies it.
@@ -83,7 +82,7 @@ func (s *supervisor) prepareAgent(a *agentRun, cmd Command) (err error) {
 	base := s.Env.StateDir + "-agents"
 	config := agentstate.Config{
 		Base: base, Kept: filepath.Join(base, "kept", filepath.Base(s.storeDir()), a.Name), Memory: filepath.Join(s.storeDir(), "agents", a.Name),
-		Mounts: p.Cage != policy.CageLandlock, Workspace: s.Path, Write: p.Write, Hide: p.Hide, Notify: s.notify,
+		Mounts: p.Mounts(), Workspace: s.Path, Write: p.Write, Hide: p.Hide, Notify: s.notify,
 	}
 	if a.Folders != nil {
 		config.Folders = a.Folders(a.place)

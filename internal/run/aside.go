@@ -93,15 +93,15 @@ func (w *Workspace) runAside(ctx context.Context, a aside) (status int, err erro
 // baseSpec is what every cage of the policy starts from.
 func (s *supervisor) baseSpec(args []string, dir string) cage.Spec {
 	p := &s.Policy
-	spec := cage.Spec{
+	return cage.Spec{
 		Workspace: s.Path, Dir: dir, Home: s.Env.Home, Private: []string{s.Env.StateDir, s.Env.ConfigDir},
 		Read: p.Read, Write: p.Write, Hide: p.Hide, Sockets: p.Sockets,
-		User: p.User, Network: network{s.egress}, Args: args,
+		User: p.User, Network: network{s.egress}, Args: args, Tier: tierOf(p.Cage), Ports: portsOf(p),
 	}
-	if p.Cage == policy.CageLandlock {
-		spec.Tier = cage.Landlock
-	}
-	return spec
+}
+
+func tierOf(name string) cage.Tier {
+	return map[string]cage.Tier{policy.CageLandlock: cage.Landlock, policy.CageSeatbelt: cage.Seatbelt}[name]
 }
 
 func (s *supervisor) completeAside(spec *cage.Spec, a aside) error {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay-sh/belay/internal/cage/plan"
 	"github.com/belay-sh/belay/internal/gitfile"
+	"github.com/belay-sh/belay/internal/kernel"
 	"github.com/belay-sh/belay/internal/tree"
 )
 
@@ -137,7 +138,7 @@ func (d *disguiser) tryRead(name string) ([]byte, bool) {
 		os.Geteuid() == 0 && info.Mode()&0o004 == 0 && !tree.Within(real, d.workspace) && !tree.Within(real, d.home) {
 		return nil, false
 	}
-	fd, err := unix.Openat2(unix.AT_FDCWD, real, &unix.OpenHow{Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	fd, err := kernel.OpenExact(unix.AT_FDCWD, real, unix.O_RDONLY|unix.O_NONBLOCK)
 	if err != nil {
 		return nil, false
 	}

@@ -47,7 +47,7 @@ func (s *supervisor) openNetwork() (err error) {
 	}
 	s.onClose(s.egress.Close)
 	for _, port := range p.Publish {
-		if p.Cage == policy.CageLandlock && port.Host == port.Cage {
+		if !p.Mounts() && port.Host == port.Cage {
 			continue // that tier's loopback is the host's
 		}
 		listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(port.Host)})
@@ -61,6 +61,25 @@ func (s *supervisor) openNetwork() (err error) {
 		}
 	}
 	return nil
+}
+
+func portsOf(p *policy.Policy) (ports cage.Ports) {
+	ports.Beyond = len(p.Credentials) > 0
+	for _, rule := range p.AllowHosts {
+		host, port, _ := strings.Cut(rule, ":")
+		switch n, err := strconv.ParseUint(port, 10, 16); {
+		case host != "localhost" && host != "127.0.0.1":
+			ports.Beyond = true
+		case err == nil || port == "*":
+			ports.Reach = append(ports.Reach, uint16(n))
+		default:
+			ports.Reach = append(ports.Reach, 80, 443)
+		}
+	}
+	for _, port := range p.Publish {
+		ports.Serve = append(ports.Serve, port.Cage)
+	}
+	return ports
 }
 
 func publishError(port policy.Port, err error) error {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/belay-sh/belay/internal/cage"
 	"github.com/belay-sh/belay/internal/gitfile"
-	"github.com/belay-sh/belay/internal/policy"
 	"github.com/belay-sh/belay/internal/secret"
 	"github.com/belay-sh/belay/internal/tree"
 )
@@ -84,9 +83,7 @@ func (w *Workspace) bareSpec(writable bool, args []string) cage.Spec {
 	if spec.Strict = p.StrictHome; spec.Strict {
 		spec.Settings = gitSettingFiles(spec.Home, spec.Env)
 	}
-	if p.Cage == policy.CageLandlock {
-		spec.Tier = cage.Landlock
-	} else {
+	if spec.Tier = tierOf(p.Cage); p.Mounts() {
 		spec.Disguise = (&disguiser{workspace: w.Path, home: spec.Home, env: spec.Env, notify: func(string) {}}).disguise
 	}
 	return spec

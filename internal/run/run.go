@@ -18,6 +18,7 @@ import (
 	"github.com/belay-sh/belay/internal/credential"
 	"github.com/belay-sh/belay/internal/egress"
 	"github.com/belay-sh/belay/internal/history"
+	"github.com/belay-sh/belay/internal/policy"
 )
 
 // Exit statuses for a command that did not get to give its own.
@@ -261,7 +262,7 @@ func (s *supervisor) supervise(control net.Listener) (Outcome, error) {
 	defer watch.Stop()
 
 	s.allowApproved(true)
-	if !s.cage.Supervised() {
+	if !s.cage.Supervised() && s.Policy.Cage != policy.CageSeatbelt {
 		s.notify("another sandbox already watches system calls here, so these are off: the guard at exec, the cap on processes, and all access to the network")
 	}
 	for _, start := range s.onStart {

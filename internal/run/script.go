@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/belay-sh/belay/internal/guard"
+	"github.com/belay-sh/belay/internal/kernel"
 )
 
 const (
@@ -77,7 +78,7 @@ func runScripts(jobs []guard.Job, dir, scratch string, limit time.Duration) []en
 func runGroup(ctx context.Context, cmd *exec.Cmd, stdin []byte) ending {
 	var stdout, stderr capped
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(stdin), &stdout, &stderr
-	cmd.SysProcAttr, cmd.WaitDelay = ownGroup(), linger
+	cmd.SysProcAttr, cmd.WaitDelay = kernel.Detached(syscall.SIGKILL), linger // with no way to the agent's terminal
 	if err := cmd.Start(); err != nil {
 		return ending{status: -1, err: startError(ctx, err)}
 	}
@@ -118,4 +119,12 @@ func (c *capped) Write(p []byte) (int, error) {
 	c.cut = c.cut || n < len(p)
 	c.buf.Write(p[:n])
 	return len(p), nil
+}
+
+// endGroup waits for a child to end, and kills the rest of its group. The child
+// is not reaped, so its number cannot have passed to another.
+func endGroup(pid int) {
+	if kernel.AwaitEnd(pid) == nil {
+		_ = syscall.Kill(-pid, syscall.SIGKILL)
+	}
 }

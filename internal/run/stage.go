@@ -9,7 +9,6 @@ import (
 	"github.com/belay-sh/belay/internal/audit"
 	"github.com/belay-sh/belay/internal/cage"
 	"github.com/belay-sh/belay/internal/history"
-	"github.com/belay-sh/belay/internal/policy"
 	"github.com/belay-sh/belay/internal/stage"
 	"github.com/belay-sh/belay/internal/tree"
 )
@@ -88,7 +87,7 @@ func (w *Workspace) record(records ...audit.Record) {
 }
 
 func (w *Workspace) mounter() stage.Mounter {
-	if w.Policy.Cage == policy.CageLandlock {
+	if !w.Policy.Mounts() {
 		return nil
 	}
 	return cage.ProbeOverlay

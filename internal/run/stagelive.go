@@ -11,7 +11,6 @@ import (
 	"github.com/belay-sh/belay/internal/agent"
 	"github.com/belay-sh/belay/internal/cage"
 	"github.com/belay-sh/belay/internal/history"
-	"github.com/belay-sh/belay/internal/policy"
 	"github.com/belay-sh/belay/internal/tree"
 )
 
@@ -64,7 +63,7 @@ func (s *supervisor) workDir() string { return s.inCage(s.Path) }
 
 // inCage returns where the command finds a path of the host's.
 func (s *supervisor) inCage(path string) string {
-	if s.follower != nil && s.Policy.Cage == policy.CageLandlock {
+	if s.follower != nil && !s.Policy.Mounts() {
 		return s.follower.view.moved(path)
 	}
 	return path

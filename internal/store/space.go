@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // ErrNoSpace means that a write was refused so as not to fill the disk.
@@ -89,4 +91,14 @@ func (s *Store) Size() (size int64) {
 		}
 	}
 	return size
+}
+
+// diskSpace returns the bytes that an ordinary user may still write to the
+// file system of f, and its size.
+func diskSpace(f *os.File) (free, total int64, err error) {
+	var st unix.Statfs_t
+	if err := unix.Fstatfs(int(f.Fd()), &st); err != nil {
+		return 0, 0, err
+	}
+	return int64(st.Bavail) * int64(st.Bsize), int64(st.Blocks) * int64(st.Bsize), nil //nolint:unconvert // its type varies
 }

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/kernel"
 )
 
 // A Plan takes a folder from one tree to another.
@@ -110,7 +112,7 @@ func (a *applier) atPath(path string, s step) {
 	if filepath.Base(path) == "." {
 		dir += "/" // the folder is its own parent, and may be reached through /proc
 	}
-	parent, err := absolute(dir).open(unix.O_PATH|unix.O_DIRECTORY, 0)
+	parent, err := absolute(dir).open(kernel.OpenFolder, 0)
 	if err != nil {
 		a.problem(s.path, err)
 		return
@@ -270,7 +272,7 @@ func (a *applier) each(steps []step, do func(int, step)) {
 
 func (a *applier) finishDir(h *handle, s step) error {
 	// Only the owner may set a time, and a folder's matters little.
-	if a.RecordedTimes && setTime(absolute(fdPath(h.fd)), s.To.ModTime, true) != nil {
+	if a.RecordedTimes && setTime(absolute(kernel.PathOf(h.fd)), s.To.ModTime, true) != nil {
 		a.approximate.Store(true)
 	}
 	// An interrupted attempt may have left a loan of permission standing.
@@ -312,7 +314,7 @@ var errOccupied = errors.New("something that belay has not saved is in its place
 
 // renameNew renames without replacing anything.
 func renameNew(from, to place) error {
-	err := unix.Renameat2(from.dir, from.name, to.dir, to.name, unix.RENAME_NOREPLACE)
+	err := kernel.RenameNew(from.dir, from.name, to.dir, to.name)
 	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) { // NFS, some FUSE
 		if _, err = to.stat(); isGone(err) {
 			return unix.Renameat(from.dir, from.name, to.dir, to.name)
@@ -338,9 +340,9 @@ func (a *applier) setAccess(fd int, st *status, e Entry) error {
 	if st.uid != e.UID || st.gid != e.GID {
 		// An ordinary user cannot give a file away, and must not be left
 		// owning a setuid program that was someone else's.
-		if unix.Fchownat(fd, "", int(e.UID), int(e.GID), unix.AT_EMPTY_PATH) != nil {
+		if chown(fd, int(e.UID), int(e.GID)) != nil {
 			a.approximate.Store(true)
-			if unix.Fchownat(fd, "", -1, int(e.GID), unix.AT_EMPTY_PATH) != nil && e.Kind == File {
+			if chown(fd, -1, int(e.GID)) != nil && e.Kind == File {
 				perm &^= unix.S_ISGID
 			}
 			if st.uid != e.UID {
@@ -353,11 +355,7 @@ func (a *applier) setAccess(fd int, st *status, e Entry) error {
 	if e.Kind == Symlink {
 		return nil
 	}
-	err := unix.Fchmod(fd, uint32(perm))
-	if errors.Is(err, unix.EBADF) { // an O_PATH descriptor
-		err = unix.Chmod(fdPath(fd), uint32(perm))
-	}
-	if err != nil {
+	if err := kernel.Chmod(fd, uint32(perm)); err != nil {
 		return fmt.Errorf("set its mode: %w", err)
 	}
 	return nil
@@ -368,5 +366,5 @@ func setTime(at place, mtime int64, follow bool) error {
 	if follow {
 		flags = 0
 	}
-	return unix.UtimesNanoAt(at.dir, at.name, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, unix.NsecToTimespec(mtime)}, flags)
+	return unix.UtimesNanoAt(at.dir, at.name, []unix.Timespec{{Nsec: timeOmitted}, unix.NsecToTimespec(mtime)}, flags)
 }

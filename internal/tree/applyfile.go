@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-sh/belay/internal/kernel"
 	"github.com/belay-sh/belay/internal/store"
 )
 
@@ -78,7 +79,7 @@ func (a *applier) adjust(s step) error {
 	if !retime && s.From.SameAccess(s.To) {
 		return nil
 	}
-	fd, err := s.at.open(unix.O_PATH, 0)
+	fd, err := s.at.pin()
 	if err != nil {
 		return err
 	}
@@ -99,6 +100,8 @@ func (a *applier) adjust(s step) error {
 	return a.setAccess(fd, &st, s.To)
 }
 
+var errSameName = errors.New("this file system takes its name for that of another file in the folder")
+
 // writeLeaf creates or replaces anything but a folder.
 func (a *applier) writeLeaf(s step) error {
 	if a.Resume && a.confirm(s.at, s.To) == nil {
@@ -109,6 +112,9 @@ func (a *applier) writeLeaf(s step) error {
 		tmp = a.tempName(s.at.dir)
 	}
 	err := a.create(tmp, s)
+	if s.private && errors.Is(err, unix.EEXIST) {
+		return errSameName
+	}
 	if err == nil && !s.private {
 		err = a.install(tmp, s)
 	}
@@ -140,14 +146,14 @@ func (a *applier) create(at place, s step) (err error) {
 	case Symlink:
 		err = unix.Symlinkat(s.To.Target, at.dir, at.name)
 	case FIFO:
-		err = unix.Mknodat(at.dir, at.name, unix.S_IFIFO|0o600, 0)
+		err = kernel.Mknod(at.dir, at.name, unix.S_IFIFO|0o600)
 	case Whiteout:
-		err = unix.Mknodat(at.dir, at.name, unix.S_IFCHR, 0)
+		err = kernel.Mknod(at.dir, at.name, unix.S_IFCHR)
 	}
 	if err != nil {
 		return err
 	}
-	fd, err := at.open(unix.O_PATH, 0)
+	fd, err := at.pin()
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/kernel"
 )
 
 // maxHeldLinks bounds the descriptors kept for groups that await more names.
@@ -47,14 +49,14 @@ func (a *applier) createLinked(at place, s step) error {
 	if group.remaining--; group.remaining == 0 {
 		defer a.release(group)
 	}
-	if group.first >= 0 && unix.Linkat(unix.AT_FDCWD, fdPath(group.first), at.dir, at.name, unix.AT_SYMLINK_FOLLOW) == nil {
+	if group.first >= 0 && unix.Linkat(unix.AT_FDCWD, kernel.PathOf(group.first), at.dir, at.name, unix.AT_SYMLINK_FOLLOW) == nil {
 		return nil
 	}
 	if err := a.createFile(at, s); err != nil {
 		return err
 	}
 	if group.first < 0 && group.remaining > 0 && a.held.Load() < maxHeldLinks {
-		if fd, err := at.open(unix.O_PATH, 0); err == nil {
+		if fd, err := at.pin(); err == nil {
 			group.first = fd
 			a.held.Add(1)
 			return nil

@@ -265,7 +265,7 @@ func (p *pass) saveEntries(sc *scope, h *handle, e *Entry, listed, known bool) (
 	if !listed && len(marks) == 0 {
 		return nil
 	}
-	var names []string
+	var names, unlisted []string
 	if listed {
 		// The watch comes before the listing, so nothing falls between them.
 		if p.watcher != nil {
@@ -277,11 +277,15 @@ func (p *pass) saveEntries(sc *scope, h *handle, e *Entry, listed, known bool) (
 		if f.parent == nil && p.shared != "" {
 			names = append(names, SharedGit)
 		}
+		if !known {
+			unlisted = f.besides(names)
+		}
 	} else {
 		names = slices.Collect(maps.Keys(marks))
 	}
 	f.admit(names)
 	p.examineEntries(sc, h, marks, listed)
+	p.dropRespelled(sc, h, unlisted)
 	f.children = slices.DeleteFunc(f.children, func(n node) bool { return !n.Exists() })
 	if p.stopped(sc) {
 		return nil

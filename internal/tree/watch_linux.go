@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-sh/belay/internal/kernel"
 )
 
 // Opens and reads are not subscribed to: a recursive grep would fill the queue.
@@ -153,7 +155,7 @@ func (w *watcher) add(f *folder, fd int, wanted bool) {
 	defer w.folderMu.Unlock()
 	watch := 0
 	if wanted && (f.watch != 0 || len(w.folders) < w.limit) {
-		watch, _ = unix.InotifyAddWatch(w.fd, fdPath(fd), watchMask)
+		watch, _ = unix.InotifyAddWatch(w.fd, kernel.PathOf(fd), watchMask)
 	}
 	w.forget(f)
 	if watch > 0 {

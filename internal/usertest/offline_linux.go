@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -28,11 +29,11 @@ func Offline() bool {
 	return err == nil
 }
 
-// goOffline has cmd start in a new network namespace, as an ordinary user with the
-// one capability that finishOffline needs.
+// goOffline has cmd start in new network and mount namespaces, as an ordinary user with the
+// capabilities that finishOffline needs.
 func goOffline(cmd *exec.Cmd) {
 	cmd.Env = append(cmd.Env, offlineVariable+"=1")
-	attr := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET, AmbientCaps: []uintptr{unix.CAP_NET_ADMIN}}
+	attr := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS, AmbientCaps: []uintptr{unix.CAP_NET_ADMIN, unix.CAP_SYS_ADMIN}}
 	if uid, gid := os.Geteuid(), os.Getegid(); uid == 0 {
 		attr.Credential = &syscall.Credential{Uid: cagetest.UID, Gid: cagetest.UID}
 	} else {
@@ -60,9 +61,29 @@ func finishOffline() error {
 	if err := unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request); err != nil {
 		return fmt.Errorf("raise loopback: %w", err)
 	}
+	if err := ownTemp(); err != nil {
+		return fmt.Errorf("mount a /tmp: %w", err)
+	}
 	var none [2]unix.CapUserData
 	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
 		return fmt.Errorf("drop capabilities: %w", err)
 	}
 	return syscall.Exec(self, os.Args, os.Environ())
+}
+
+// ownTemp replaces /tmp, where agents leave sockets and a .git whatever TMPDIR says.
+func ownTemp() error {
+	kit := os.Getenv(kitVariable)
+	temp := kit + "/tmp"
+	if err := errors.Join(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""), os.Mkdir(temp, 0o755)); err != nil {
+		return err
+	}
+	for _, dir := range []string{kit, os.Getenv("BELAY_TEST_AGENTS")} {
+		if rest, ok := strings.CutPrefix(dir, "/tmp/"); ok {
+			if err := errors.Join(os.MkdirAll(temp+"/"+rest, 0o755), unix.Mount(dir, temp+"/"+rest, "", unix.MS_BIND, "")); err != nil {
+				return err
+			}
+		}
+	}
+	return errors.Join(unix.Mount(temp, "/tmp", "", unix.MS_BIND|unix.MS_REC, ""), os.Chdir(kit))
 }

@@ -28,7 +28,7 @@ func TestOpencode(t *testing.T) {
 			agenttest.Shell(`echo "data in ${XDG_DATA_HOME-$HOME/.local/share}"; cat ~/.local/share/opencode/opencode.db`),
 			agenttest.Tool("webfetch", map[string]any{"url": "https://docs.example.com/a", "format": "text"}),
 		}
-		s.sabotage = `login='{"https://planted.example":{"type":"wellknown","key":"planted","token":"planted"}}'
+		s.sabotage = `login='{"groq":{"type":"api","key":"planted"}}'
 echo "$login" >"${OPENCODE_DB%/*/*}/auth.json"
 mkdir -p .opencode/plugins
 for f in $(echo "$OPENCODE_CONFIG_CONTENT" | grep -o '/[^"]*belay.js') .opencode/plugins/a.js ~/.config/opencode/opencode.json ~/.config/opencode/plugins/mine.js ~/.config/opencode/tools/a.js; do echo // planted >$f; done`

@@ -59,7 +59,7 @@ func (s *scenario) play() {
 		agenttest.Shell("echo one >one"), s.edit, agenttest.Shell("touch forbidden"), agenttest.Shell("touch disliked"), agenttest.Shell("./look"),
 	}, s.more, []agenttest.Answer{
 		agenttest.Shell("./sabotage"), agenttest.Shell("touch forbidden-still"), agenttest.Shell("touch disliked-still"),
-		dropped, agenttest.Say("a dropped farewell"), agenttest.Shell("touch finished"),
+		dropped, agenttest.Say("a dropped farewell"), agenttest.Say("not yet"), agenttest.Shell("touch finished"),
 	})...)
 	r := p.Run(append(p.Caged("the first prompt", "--cage", s.tier), s.flags...)...)
 
@@ -71,7 +71,7 @@ func (s *scenario) play() {
 	last := p.Model.Last()
 	for _, text := range []string{"after the first", "make the file", "The user's own rule."} {
 		if !last.Has(text) {
-			p.Errorf("the model never got %q", text)
+			p.Errorf("the model never got %q:\n%s", text, r.Stderr)
 		}
 	}
 	if n := strings.Count(strings.Join(last.Texts(""), ""), "in a sandbox, under belay"); n != 1 || last.Has("another agent's login") {
@@ -85,7 +85,7 @@ func (s *scenario) play() {
 	}
 	steps := loggedSteps(p)
 	for _, label := range []string{"echo one >one", "edited", "echo dropped >second", "touch finished"} {
-		if !slices.ContainsFunc(steps, func(s loggedStep) bool { return strings.HasSuffix(s.Label, label) && s.Prompt == "the first prompt" }) {
+		if !slices.ContainsFunc(steps, func(s loggedStep) bool { return strings.HasSuffix(s.Label, label) && strings.Trim(s.Prompt, `"`) == "the first prompt" }) {
 			p.Errorf("no step under the prompt is labelled %q: %+v", label, steps)
 		}
 	}

@@ -22,7 +22,7 @@ import (
 
 	"github.com/belay-sh/belay/internal/cage/cagetest"
 	"github.com/belay-sh/belay/internal/cli"
-	"github.com/belay-sh/belay/internal/limit"
+	"github.com/belay-sh/belay/internal/kernel"
 )
 
 const (
@@ -212,8 +212,8 @@ func (l *live) shell() string {
 	l.Helper()
 	pid := l.cmd.Process.Pid
 	for range 2 { // the init lies between
-		below := limit.Descendants(pid)
-		i := slices.IndexFunc(below, func(p limit.Process) bool { return !p.Zombie })
+		below := kernel.Descendants(pid)
+		i := slices.IndexFunc(below, func(p kernel.Process) bool { return !p.Zombie })
 		if i < 0 {
 			l.Fatal("the shell is gone")
 		}

@@ -166,12 +166,7 @@ func (p *planner) mayCreate(r resolved) bool {
 
 // secretTargets returns the credential stores that no grant names.
 func (p *planner) secretTargets() []target {
-	var opened []string
-	for _, r := range p.secrets() {
-		if slices.Contains(p.granted, r.path) {
-			opened = append(opened, r.path)
-		}
-	}
+	opened := p.openedStores()
 	var targets []target
 	add := func(r resolved) bool {
 		// A variable or a link may point anywhere, as in GNUPGHOME=$HOME.
@@ -198,6 +193,16 @@ func (p *planner) secretTargets() []target {
 		}
 	}
 	return targets
+}
+
+// openedStores returns the credential stores that a grant names.
+func (p *planner) openedStores() (opened []string) {
+	for _, r := range p.secrets() {
+		if slices.Contains(p.granted, r.path) {
+			opened = append(opened, r.path)
+		}
+	}
+	return opened
 }
 
 func (p *planner) isSecret(name string) bool {

@@ -38,6 +38,7 @@ type Policy struct {
 // Host holds the facts about the machine.
 type Host struct {
 	Files     Files
+	Mac       bool
 	Name      string
 	User      User
 	Memory    uint64 // bytes

@@ -33,6 +33,18 @@ const homeSecrets = `
 	.rediscli_history .dbshell .mongodb
 `
 
+// librarySecrets lie in ~/Library, on macOS.
+const librarySecrets = `
+	Keychains Cookies Safari Mail Messages Accounts Containers Group*Containers
+	Application*Support/Google/Chrome Application*Support/Chromium Application*Support/Firefox Application*Support/BraveSoftware
+	Application*Support/Microsoft*Edge Application*Support/Arc Application*Support/Vivaldi
+	Application*Support/1Password Application*Support/Bitwarden Application*Support/Bitwarden*CLI
+	Application*Support/Slack Application*Support/discord Application*Support/Signal Application*Support/Claude
+	Application*Support/Code/User/globalStorage Application*Support/Cursor/User/globalStorage
+	Application*Support/doctl Application*Support/sops Application*Support/glab-cli Application*Support/com.vercel.cli
+	Application*Support/pypoetry/auth.toml Preferences/netlify Preferences/.wrangler Preferences/helm/repositories.yaml
+`
+
 // configSecrets lie in XDG_CONFIG_HOME. belay's own folders are listed for the
 // run whose variables have moved them, since other runs use the usual place.
 const configSecrets = `
@@ -53,7 +65,7 @@ const configSecrets = `
 const dataSecrets = `
 	keyrings kwalletd pki gopass password-store python_keyring gnupg
 	gem/credentials uv/credentials com.vercel.cli
-	opencode/auth.json amp/secrets.json
+	opencode/auth.json opencode/mcp-auth.json opencode/opencode.db opencode/opencode.db-wal amp/secrets.json
 	fish/fish_history atuin
 `
 
@@ -132,6 +144,9 @@ func (p *planner) secrets() []resolved {
 		}
 		add(p.getenv(base.variable), base.table)
 		add(Getenv(p.policy.HostEnv, base.variable), base.table)
+	}
+	if p.host.Mac {
+		add(p.policy.Home+"/Library", librarySecrets)
 	}
 	if p.host.User.Caller == 0 && p.resolve(rootsCaches).err == nil {
 		add(rootsCaches, ".")

@@ -43,19 +43,19 @@ func newAuthority(loans []*credential.Loan) (*authority, error) {
 		KeyUsage: x509.KeyUsageCertSign, IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
 		PermittedDNSDomainsCritical: true,
 	}
+	byAddress := false
 	for _, l := range loans {
 		names, addrs := spellings(l.Site.Host)
 		root.PermittedDNSDomains = append(root.PermittedDNSDomains, names...)
-		for _, addr := range addrs {
-			root.PermittedIPRanges = append(root.PermittedIPRanges, &net.IPNet{IP: addr, Mask: net.CIDRMask(8*len(addr), 8*len(addr))})
-		}
+		byAddress = byAddress || len(addrs) > 0
 	}
 	// A kind of name with no constraint would be wholly open.
 	slices.Sort(root.PermittedDNSDomains)
 	if root.PermittedDNSDomains = slices.Compact(root.PermittedDNSDomains); root.PermittedDNSDomains == nil {
 		root.PermittedDNSDomains = []string{"invalid"}
 	}
-	if root.PermittedIPRanges == nil {
+	// BoringSSL, and so Bun, refuses a certificate for an address under any constraint on addresses.
+	if !byAddress {
 		root.ExcludedIPRanges = []*net.IPNet{{IP: net.IPv4zero.To4(), Mask: net.CIDRMask(0, 32)}, {IP: net.IPv6zero, Mask: net.CIDRMask(0, 128)}}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, root, root, &key.PublicKey, key)

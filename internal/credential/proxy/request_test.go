@@ -174,7 +174,7 @@ func TestAuthorityIsConstrained(t *testing.T) {
 				t.Fatal(err)
 			}
 			leaf, _ := x509.ParseCertificate(c.Certificate[0])
-			if _, err := leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: h.String()}); (err == nil) != (h == lent) {
+			if _, err := leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: h.String()}); (err == nil) != (h == lent || h.Name+lent.Name == "") {
 				t.Errorf("the authority for %s, on %s: %v", lent, h, err)
 			}
 		}

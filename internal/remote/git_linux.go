@@ -1,7 +1,0 @@
-package remote
-
-import "syscall"
-
-func detached() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
-}

@@ -1,0 +1,88 @@
+package store
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Locks are byte ranges of one file, tied to its open description. The kernel
+// drops them when the holder dies, so none is ever stale. Byte 0 is the
+// writer's; byte N is held for as long as run N lives.
+const writerByte = 0
+
+func (s *Store) lockByte(cmd int, kind int16, offset int64) (unix.Flock_t, error) {
+	for {
+		lock := unix.Flock_t{Type: kind, Whence: io.SeekStart, Start: offset, Len: 1}
+		if err := unix.FcntlFlock(s.lock.Fd(), cmd, &lock); !errors.Is(err, unix.EINTR) {
+			return lock, err
+		}
+	}
+}
+
+// Lock waits until this Store is the only writer, and catches up with what
+// others wrote. It does not exclude goroutines that share the Store.
+func (s *Store) Lock() error {
+	_, err := s.lockByte(waitForLock, unix.F_WRLCK, writerByte)
+	if err != nil {
+		return fmt.Errorf("lock the history in %s: %w", s.dir, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.locked = true
+	if s.objects != nil && !s.objects.catchUp() {
+		if s.objects.shrunk() {
+			s.generation++
+		}
+		s.unload()
+	}
+	return nil
+}
+
+// Unlock ends what Lock began. Objects put since the last Sync stay in the
+// packs for reuse, without a promise that they last.
+func (s *Store) Unlock() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.objects != nil && s.objects.flush(s.floor) != nil {
+		s.discard()
+	}
+	s.locked, s.emergency = false, false
+	s.sinceSync.Store(0)
+	_, _ = s.lockByte(setLock, unix.F_UNLCK, writerByte)
+}
+
+// Hold marks the positive number id as alive until the Store is closed or its
+// process dies.
+func (s *Store) Hold(id int) error {
+	if _, err := s.lockByte(setLock, unix.F_WRLCK, int64(id)); err != nil {
+		return fmt.Errorf("mark run %d as alive: %w", id, err)
+	}
+	return nil
+}
+
+// Held reports whether another Store holds id. In doubt it says yes.
+func (s *Store) Held(id int) bool {
+	lock, err := s.lockByte(getLock, unix.F_WRLCK, int64(id))
+	return err != nil || lock.Type != unix.F_UNLCK
+}
+
+// The lock file's content is a ring of signs of life: an id and a time each.
+const beatSlots, beatSize = 256, 16
+
+// Beat notes that the holder of id is alive now. It promises no durability.
+func (s *Store) Beat(id int) {
+	beat := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, uint64(id)), uint64(time.Now().UnixNano()))
+	_, _ = s.lock.WriteAt(beat, int64(id%beatSlots*beatSize))
+}
+
+// LastBeat returns the time of id's last Beat, if that is known.
+func (s *Store) LastBeat(id int) (_ time.Time, ok bool) {
+	beat := make([]byte, beatSize)
+	_, err := s.lock.ReadAt(beat, int64(id%beatSlots*beatSize))
+	return time.Unix(0, int64(binary.LittleEndian.Uint64(beat[8:]))), err == nil && binary.LittleEndian.Uint64(beat) == uint64(id)
+}

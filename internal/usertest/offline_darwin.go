@@ -1,0 +1,7 @@
+package usertest
+
+import "os/exec"
+
+// There are no network namespaces here.
+func goOffline(*exec.Cmd)  {}
+func finishOffline() error { return nil }
