@@ -165,3 +165,14 @@ func (l Log) Prune(keep time.Duration) {
 		}
 	}
 }
+
+// Size returns the bytes of all records, which tells cheaply whether there are new ones.
+func (l Log) Size() (size int64) {
+	entries, _ := os.ReadDir(l.days()) // Read reports the failure
+	for _, e := range entries {
+		if info, err := e.Info(); err == nil {
+			size += info.Size()
+		}
+	}
+	return size
+}

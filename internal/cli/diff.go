@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -78,33 +79,46 @@ func parseRange(text string, now time.Time) (r diffRange, err error) {
 	return r, err
 }
 
-// changes visits the edits in a range.
-func (r *reading) changes(what diffRange, paths tree.Paths, visit func(tree.Change) error) error {
+// A comparison is changes, and the two checkpoints that they lie between.
+type comparison struct {
+	from, to history.Checkpoint
+	changes  []tree.Change
+}
+
+func (c *comparison) add(change tree.Change) error {
+	c.changes = append(c.changes, change)
+	return nil
+}
+
+// compare lists the edits in a range.
+func (r *reading) compare(what diffRange, paths tree.Paths) (c comparison, err error) {
 	switch {
 	case what.step != 0:
 		s, err := r.log.Step(what.step)
 		if err != nil {
-			return err
+			return c, err
 		}
-		return r.Changes(s.Before, s.After, paths, visit)
+		c.from, c.to = s.Before, s.After
 	case what.between:
-		from, err := r.resolve(what.from)
-		if err != nil {
-			return err
+		if c.from, err = r.resolve(what.from); err != nil {
+			return c, err
+		} else if c.to, err = r.resolve(what.to); err != nil {
+			return c, err
 		}
-		to, err := r.resolve(what.to)
-		if err != nil {
-			return err
-		}
-		return r.Changes(from, to, paths, visit)
 	case len(r.log.Runs) == 0:
-		return errors.New("there has been no run here; compare checkpoints with `belay diff A..B`, where B can be now")
-	case what.run == 0:
-		what.run = r.log.Runs[len(r.log.Runs)-1].ID
-	case r.log.Run(what.run) == nil:
-		return fmt.Errorf("there is no run %s; `belay log --all` lists them", what.run)
+		return c, errors.New("there has been no run here; compare checkpoints with `belay diff A..B`, where B can be now")
+	case what.run != 0 && r.log.Run(what.run) == nil:
+		return c, fmt.Errorf("there is no run %s; `belay log --all` lists them", what.run)
+	default:
+		steps := r.log.StepsOf(cmp.Or(what.run, r.log.Runs[len(r.log.Runs)-1].ID))
+		if len(steps) > 0 {
+			c.from, c.to = steps[0].Before, steps[len(steps)-1].After
+		}
+		err = r.RunChanges(steps, paths, c.add)
+		return c, err
 	}
-	return r.RunChanges(r.log.StepsOf(what.run), paths, visit)
+	err = r.Changes(c.from, c.to, paths, c.add)
+	return c, err
 }
 
 func (a *app) diff(what diffRange, args []string, stat bool) error {
@@ -117,23 +131,19 @@ func (a *app) diff(what diffRange, args []string, stat bool) error {
 		return err
 	}
 	return a.read(w, what.between && (what.from.IsNow() || what.to.IsNow()), func(r *reading) error {
-		var changes []tree.Change
-		if err := r.changes(what, paths, func(c tree.Change) error {
-			changes = append(changes, c)
-			return nil
-		}); err != nil {
-			return err
-		}
+		c, err := r.compare(what, paths)
 		switch {
+		case err != nil:
+			return err
 		case a.json:
-			return a.diffJSON(r.Trees, changes)
-		case len(changes) == 0 && what == diffRange{} && len(paths) == 0:
+			return a.diffJSON(r.Trees, c.changes)
+		case len(c.changes) == 0 && what == diffRange{} && len(paths) == 0:
 			a.say("the last run changed no files; `belay log` lists earlier steps")
 			return nil
 		case stat:
-			return a.diffStat(r.Trees, changes, paths)
+			return a.diffStat(r, c, paths)
 		}
-		return a.patch(r.Trees, changes, slices.ContainsFunc(paths, tree.InGit))
+		return a.patch(r.Trees, c.changes, slices.ContainsFunc(paths, tree.InGit))
 	})
 }
 
@@ -183,7 +193,7 @@ func (a *app) patch(t *tree.Trees, changes []tree.Change, showGit bool) error {
 	var missing []string
 	for i, c := range changes {
 		if tree.InGit(c.Path) && (!showGit || strings.HasPrefix(c.Path, tree.SharedGit)) {
-			if dir := quote(gitFolder(c.Path)); !slices.Contains(missing, dir) {
+			if dir := quote(tree.GitFolder(c.Path)); !slices.Contains(missing, dir) {
 				missing = append(missing, dir)
 			}
 			continue
@@ -207,16 +217,6 @@ func (a *app) patch(t *tree.Trees, changes []tree.Change, showGit bool) error {
 	}
 	a.sayList("changed too, in ways that a patch cannot hold (see --stat)", missing)
 	return nil
-}
-
-// gitFolder returns the git folder that path lies in.
-func gitFolder(path string) string {
-	for i := range len(path) {
-		if path[i] == '/' && tree.InGit(path[:i]) {
-			return path[:i]
-		}
-	}
-	return path
 }
 
 // isImplied reports a folder that comes or goes with the change after it.

@@ -36,13 +36,19 @@ func kindName(kinds ...tree.Kind) string {
 	return "unsaved"
 }
 
-func statOf(t *tree.Trees, c tree.Change) (fileStat, error) {
+// statRow leaves the lines uncounted.
+func statRow(c tree.Change) fileStat {
 	row := fileStat{jsonPath: toJSONPath(c.Path), Change: "modified", Kind: kindName(c.To.Kind, c.From.Kind)}
 	if !c.From.Exists() {
 		row.Change = "added"
 	} else if !c.To.Exists() {
 		row.Change = "deleted"
 	}
+	return row
+}
+
+func statOf(t *tree.Trees, c tree.Change) (fileStat, error) {
+	row := statRow(c)
 	if !isComparable(c) || c.From.SameContent(c.To) || c.From.Kind != tree.File && c.To.Kind != tree.File {
 		return row, nil
 	}
@@ -78,6 +84,8 @@ func (row fileStat) detail(c tree.Change) string {
 		parts = append(parts, "not saved: "+c.To.Why.String())
 	case c.From.Kind == tree.Omitted:
 		parts = append(parts, "not saved before: "+c.From.Why.String())
+	case row.Kind == "file" && row.Change != "modified":
+		parts = append(parts, size(max(c.From.Size, c.To.Size)))
 	case row.Kind == "file" && !c.From.SameContent(c.To):
 		parts = append(parts, size(c.From.Size)+" -> "+size(c.To.Size))
 	case row.Kind != "file":
@@ -100,7 +108,7 @@ func (row fileStat) detail(c tree.Change) string {
 func counted(changes []tree.Change, paths tree.Paths) (dir string, n int) {
 	inGit := tree.InGit(changes[0].Path)
 	if dir = changes[0].Rebuildable; inGit {
-		dir = gitFolder(changes[0].Path)
+		dir = tree.GitFolder(changes[0].Path)
 	}
 	if dir == "" || slices.ContainsFunc(paths, func(path string) bool { return tree.Within(path, dir) }) {
 		return "", 0
@@ -114,14 +122,15 @@ func counted(changes []tree.Change, paths tree.Paths) (dir string, n int) {
 	return dir, n
 }
 
-func (a *app) diffStat(t *tree.Trees, changes []tree.Change, paths tree.Paths) error {
+func (a *app) diffStat(r *reading, compared comparison, paths tree.Paths) error {
+	t, changes := r.Trees, compared.changes
 	type line struct{ change, path, detail string }
 	var lines []line
 	var files, added, deleted, width int
 	for i := 0; i < len(changes); i++ {
 		c := changes[i]
 		if dir, n := counted(changes[i:], paths); n > 0 {
-			lines = append(lines, line{"changed", quote(dir), plural(n, "path")})
+			lines = append(lines, line{"changed", quote(dir), r.describeFolder(compared, changes[i:i+n])})
 			i += n - 1
 			continue
 		}

@@ -72,7 +72,7 @@ func (a *app) log(q logQuery, paths []string) error {
 
 func (a *app) listSteps(r *reading, q logQuery) error {
 	undone, shown := r.log.Undone(), 0
-	layout := logLayout{short: isTerminal(os.Stdout)}
+	layout := logLayout{short: isTerminal(os.Stdout), describe: r.describeStep}
 	if n := len(r.log.Steps); n > 0 {
 		layout.idWidth = len(strconv.Itoa(r.log.Steps[n-1].ID))
 	}
@@ -115,6 +115,7 @@ func (a *app) listSteps(r *reading, q logQuery) error {
 type logLayout struct {
 	idWidth, runWidth int
 	short             bool // cut long labels
+	describe          func(*history.Step) string
 	// above is the step on the line before.
 	above *history.Step
 
@@ -175,13 +176,17 @@ func (l *logLayout) appendStep(b []byte, s *history.Step, undone bool) []byte {
 	}
 	b = appendSpaces(append(append(b, "  "...), author...), max(5-len(author), 0)+1)
 	b = append(appendSpaces(append(b, l.runName...), max(l.runWidth-len(l.runName), 0)+2), label...)
-	if s.Counts != l.counts || l.described == "" {
-		l.counts, l.described = s.Counts, describe(s.Counts)
+	if s.Counts != l.counts || l.described == "" || !s.Counts.Plain() {
+		l.counts, l.described = s.Counts, l.describe(s)
 	}
 	if s.Kind == history.KindCheckpoint {
 		return append(b, '\n')
 	}
 	b = append(append(b, "  ("...), l.described...)
+	return append(appendMarks(b, s, undone), ")\n"...)
+}
+
+func appendMarks(b []byte, s *history.Step, undone bool) []byte {
 	if s.Status > 0 {
 		b = fmt.Appendf(b, "; exit %d", s.Status)
 	}
@@ -201,7 +206,7 @@ func (l *logLayout) appendStep(b []byte, s *history.Step, undone bool) []byte {
 			b = append(b, mark.text...)
 		}
 	}
-	return append(b, ")\n"...)
+	return b
 }
 
 type jsonStep struct {

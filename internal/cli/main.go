@@ -116,12 +116,11 @@ func (a *app) root() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
 		a.runCommand(), a.checkpointCommand(), a.logCommand(), a.diffCommand(), a.showCommand(),
-		a.undoCommand(), a.redoCommand(), a.restoreCommand(), a.rewindCommand(), a.trashCommand(), a.stageCommand(), a.snapshotCommand(),
+		a.undoCommand(), a.redoCommand(), a.restoreCommand(), a.rewindCommand(), a.trashCommand(), a.reviewCommand(),
+		a.stageCommand(), a.bisectCommand(), a.snapshotCommand(), a.initCommand(), a.doctorCommand(),
 		a.checkCommand(), a.hookCommand(), a.auditCommand(), a.approveCommand(), a.trustCommand(), a.gcCommand(), a.fsckCommand(),
 		a.serveCommand(), a.mcpCommand(), a.acpCommand(),
 	)
-	root.AddCommand(a.initCommand(), a.doctorCommand())
-	root.AddCommand(a.bisectCommand())
 	a.addStageFlags(root)
 	return root
 }

@@ -54,12 +54,12 @@ func toJSONResult(r *history.Result, opts history.Options) jsonResult {
 }
 
 // maxListed is how many paths are listed from a folder that only tools read.
-const maxListed = 20
+const maxListed = history.BulkSize
 
 // bulkFolder returns the folder under which an edit is counted rather than
 // listed, or "".
 func bulkFolder(e history.Edit) string {
-	if objects := gitFolder(e.Path) + "/objects"; tree.InGit(e.Path) && tree.Within(e.Path, objects) {
+	if objects := tree.GitFolder(e.Path) + "/objects"; tree.InGit(e.Path) && tree.Within(e.Path, objects) {
 		return objects
 	}
 	return e.Rebuildable

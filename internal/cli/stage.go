@@ -30,7 +30,7 @@ func (f stageFlag) Type() string   { return "string" }
 // addStageFlags lets the history commands work on a stage's steps.
 func (a *app) addStageFlags(root *cobra.Command) {
 	for _, cmd := range root.Commands() {
-		if slices.Contains([]string{"checkpoint", "log", "diff", "show", "undo", "redo", "restore", "rewind", "trash"}, cmd.Name()) {
+		if slices.Contains([]string{"checkpoint", "log", "diff", "show", "undo", "redo", "restore", "rewind", "trash", "review"}, cmd.Name()) {
 			cmd.PersistentFlags().Var(stageFlag{&a.stage}, "stage", "work on the steps and files of the stage `NAME`")
 		}
 	}
@@ -162,22 +162,19 @@ func (a *app) stageDiffCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				var changes []tree.Change
-				switch err := r.Changes(base, present, paths, func(c tree.Change) error {
-					changes = append(changes, c)
-					return nil
-				}); {
+				c := comparison{from: base, to: present}
+				switch err := r.Changes(base, present, paths, c.add); {
 				case err != nil:
 					return err
 				case a.json:
-					return a.diffJSON(r.Trees, changes)
-				case len(changes) == 0 && len(paths) == 0:
+					return a.diffJSON(r.Trees, c.changes)
+				case len(c.changes) == 0 && len(paths) == 0:
 					a.say("stage %s has no changes that history holds", name)
 					return nil
 				case stat:
-					return a.diffStat(r.Trees, changes, paths)
+					return a.diffStat(r, c, paths)
 				}
-				return a.patch(r.Trees, changes, slices.ContainsFunc(paths, tree.InGit))
+				return a.patch(r.Trees, c.changes, slices.ContainsFunc(paths, tree.InGit))
 			})
 		}),
 	}
@@ -284,7 +281,7 @@ func (a *app) handoffLine(name, verb string, r *history.Result, opts history.Opt
 func (a *app) sayStaged(name string, outcome run.Outcome) {
 	what := " changed no files in stage " + name
 	if outcome.Counts.Any() {
-		what = " in stage " + name + ": " + describe(outcome.Counts)
+		what = " in stage " + name + ": " + describeRun(outcome.Ended)
 	}
 	a.say("run %s%s\n`%s stage diff %s` shows the stage's work, `%[3]s stage commit %[4]s` keeps it, `%[3]s stage discard %[4]s` drops it", outcome.Run, what, a.belay(), name)
 }

@@ -65,7 +65,7 @@ func (a *app) summarise(w *run.Workspace, outcome run.Outcome, checked run.Check
 		a.say("run %s changed no files", outcome.Run)
 		return
 	}
-	a.say("run %s: %s\n`%s diff` shows it, `%s undo` takes it back", outcome.Run, describe(outcome.Counts), a.belay(), a.belay())
+	a.say("run %s: %s\n`%s diff` shows it, `%s undo` takes it back", outcome.Run, describeRun(outcome.Ended), a.belay(), a.belay())
 }
 
 // some joins the first few items.

@@ -86,6 +86,8 @@ type Objects struct {
 	work   int
 	// Spent counts the bytes produced so far, for a caller that bounds a walk.
 	Spent int64
+	// Loose, if set, is asked for a loose object's file that no folder has.
+	Loose func(name string) []byte
 }
 
 type object struct {
@@ -101,7 +103,7 @@ func (o *Objects) Close() {
 	for _, p := range o.packs {
 		p.close()
 	}
-	*o = Objects{dir: o.dir, Spent: o.Spent}
+	*o = Objects{dir: o.dir, Spent: o.Spent, Loose: o.Loose}
 }
 
 func (o *Objects) load() {
@@ -165,6 +167,13 @@ func (o *Objects) Read(id ID) (Kind, []byte, error) {
 			return obj.kind, obj.data, nil
 		}
 	}
+	if o.Loose != nil {
+		if data := o.Loose(name[:2] + "/" + name[2:]); data != nil {
+			if obj, err := o.inflateLoose(bytes.NewReader(data)); good(obj, err) {
+				return obj.kind, obj.data, nil
+			}
+		}
+	}
 	return "", nil, fmt.Errorf("read git object %s: %w", id, problem)
 }
 
@@ -183,7 +192,11 @@ func (o *Objects) readLoose(path string) (object, error) {
 		return object{}, err
 	}
 	defer func() { _ = f.Close() }()
-	if err := o.startInflating(f); err != nil {
+	return o.inflateLoose(f)
+}
+
+func (o *Objects) inflateLoose(file io.Reader) (object, error) {
+	if err := o.startInflating(file); err != nil {
 		return object{}, err
 	}
 	var header []byte

@@ -114,6 +114,8 @@ type Ended struct {
 	Run RunID
 	// Counts is what the run changed, from its start to its end.
 	Counts Counts
+	// Digest is zero if something could not be read.
+	Digest Digest
 	// Overlaps is set if another run was alive during one of its steps.
 	Overlaps bool
 	Report
@@ -136,21 +138,33 @@ func (h *History) End(status int) (ended Ended, err error) {
 		ended.Run, ended.Held, h.run = h.run, h.log.heldIn(h.run), 0
 		steps := h.log.StepsOf(ended.Run)
 		ended.Overlaps = slices.ContainsFunc(steps, func(s Step) bool { return s.Is(Overlaps) })
-		if ended.Counts = steps[0].Counts; len(steps) > 1 {
-			ended.Counts, ended.Lost = Counts{}, nil
-			// The run is recorded, so a failure here spoils only the summary.
-			_ = h.RunChanges(steps, nil, func(c tree.Change) error {
-				ended.Counts.count(c)
-				if c.From.Kind == tree.Omitted && !c.To.Exists() {
-					ended.Lost = append(ended.Lost, tree.Omission{Path: c.Path, Why: c.From.Why})
-				}
-				return nil
-			})
+		// The run is recorded, so a failure here spoils only the summary.
+		if h.sumUp(&ended, steps) != nil {
+			ended.Digest = Digest{}
 		}
 		h.retainIfDue()
 		return nil
 	})
 	return ended, err
+}
+
+func (h *History) sumUp(ended *Ended, steps []Step) (err error) {
+	if len(steps) == 1 {
+		ended.Counts = steps[0].Counts
+		ended.Digest, err = h.DigestSteps(steps...)
+		return err
+	}
+	ended.Lost = nil
+	ended.Digest, err = h.Digest(steps[0].Before, steps[len(steps)-1].After, func(visit func(tree.Change) error) error {
+		return h.RunChanges(steps, nil, func(c tree.Change) error {
+			ended.Counts.count(c)
+			if c.From.Kind == tree.Omitted && !c.To.Exists() {
+				ended.Lost = append(ended.Lost, tree.Omission{Path: c.Path, Why: c.From.Why})
+			}
+			return visit(c)
+		})
+	})
+	return err
 }
 
 // endRun records the last step of a run.

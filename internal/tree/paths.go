@@ -51,3 +51,13 @@ func InGit(path string) bool {
 }
 
 func isGitName(name string) bool { return name == ".git" || name == SharedGit }
+
+// GitFolder returns the git folder that path lies in.
+func GitFolder(path string) string {
+	for i := range len(path) {
+		if path[i] == '/' && InGit(path[:i]) {
+			return path[:i]
+		}
+	}
+	return path
+}

@@ -73,17 +73,18 @@ func finishOffline() error {
 
 // ownTemp replaces /tmp, where agents leave sockets and a .git whatever TMPDIR says.
 func ownTemp() error {
-	kit := os.Getenv(kitVariable)
-	temp := kit + "/tmp"
-	if err := errors.Join(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""), os.Mkdir(temp, 0o755)); err != nil {
-		return err
-	}
-	for _, dir := range []string{kit, os.Getenv("BELAY_TEST_AGENTS")} {
-		if rest, ok := strings.CutPrefix(dir, "/tmp/"); ok {
-			if err := errors.Join(os.MkdirAll(temp+"/"+rest, 0o755), unix.Mount(dir, temp+"/"+rest, "", unix.MS_BIND, "")); err != nil {
-				return err
-			}
+	kept := map[string]int{}
+	for _, dir := range []string{os.Getenv(kitVariable), os.Getenv("BELAY_TEST_AGENTS")} {
+		if fd, err := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0); err == nil && strings.HasPrefix(dir, "/tmp/") {
+			kept[dir] = fd
 		}
 	}
-	return errors.Join(unix.Mount(temp, "/tmp", "", unix.MS_BIND|unix.MS_REC, ""), os.Chdir(kit))
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return err
+	}
+	err := unix.Mount("tmpfs", "/tmp", "tmpfs", 0, "")
+	for dir, fd := range kept {
+		err = errors.Join(err, os.MkdirAll(dir, 0o755), unix.Mount(fmt.Sprint("/proc/self/fd/", fd), dir, "", unix.MS_BIND, ""))
+	}
+	return errors.Join(err, os.Chdir(os.Getenv(kitVariable)))
 }

@@ -312,7 +312,7 @@ class Session:
 
     @overload
     def tool(
-        self, *, name: str | None = None, rollback_on_error: bool = True, capability: str = ""
+        self, /, *, name: str | None = None, rollback_on_error: bool = True, capability: str = ""
     ) -> Callable[[Callable[P, Any]], Callable[P, Any]]: ...
 
     def tool(
