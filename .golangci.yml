@@ -83,7 +83,7 @@ linters:
             - pkg: github.com/belay-sh/belay/
               desc: credentials know neither the gate, the cage nor the policy
         start-up:
-          files: ["**/internal/**", "!**/internal/credential/proxy/**", "!**/internal/agenttest/**", "!$test"]
+          files: ["**/internal/**", "!**/internal/credential/proxy/**", "!**/internal/mcp/**", "!**/internal/agenttest/**", "!$test"]
           deny:
             - pkg: net/http
               desc: it would slow the start of every command

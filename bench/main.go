@@ -42,6 +42,7 @@ func suites() []suite {
 		{"wipe", (*bench).wipe},
 		{"stage", (*bench).stage},
 		{"steps", (*bench).steps},
+		{"review", (*bench).review},
 		{"scale", (*bench).scale},
 	}
 }

@@ -65,6 +65,32 @@ type Record struct {
 	Count int `json:"count,omitempty"`
 	// Claim is set if the subject is only what the caged side said.
 	Claim bool `json:"claim,omitempty"`
+	// Choice is what was chosen for want of a verdict, and Checkpoint where a session went back to.
+	Choice     string `json:"choice,omitempty"`
+	Checkpoint string `json:"checkpoint,omitempty"`
+}
+
+// A Report is a record as other programs get it.
+type Report struct {
+	Time       time.Time `json:"time"`
+	Run        string    `json:"run"`
+	Kind       Kind      `json:"kind"`
+	Verdict    Verdict   `json:"verdict"`
+	Subject    string    `json:"subject"`
+	Via        string    `json:"via"`
+	Rule       string    `json:"rule"`
+	Reason     string    `json:"reason"`
+	ID         string    `json:"id"`
+	Grant      string    `json:"grant"`
+	Count      int       `json:"count"`
+	Claim      bool      `json:"claim"`
+	Choice     string    `json:"choice"`
+	Checkpoint string    `json:"checkpoint"`
+}
+
+// Report converts it.
+func (r Record) Report() Report {
+	return Report{r.Time, r.Run, r.Kind, r.Verdict, r.Subject, r.Via, r.Rule, r.Reason, ID(r.Key), r.Grant, max(r.Count, 1), r.Claim, r.Choice, r.Checkpoint}
 }
 
 // KeyOf returns the key of exactly one thing to approve.

@@ -52,7 +52,8 @@ func (r *Recorder) Add(rec Record) {
 	if r.written == nil {
 		r.written, r.dropped, r.repeats, r.index = map[Record]int{}, map[Record]int{}, map[Record]int{}, map[Record]int{}
 	}
-	if rec.Verdict == Deny || rec.Verdict == Ask {
+	// A verifier that fails has been refused nothing.
+	if rec.Verdict == Deny && rec.Kind != Verify || rec.Verdict == Ask {
 		r.remember(rec)
 	}
 	if time.Since(r.flushed) > repeatWindow || len(r.repeats) > 10*maxRefused {

@@ -97,9 +97,9 @@ func (a *app) listPending(w *run.Workspace) error {
 	for _, r := range list {
 		if a.json {
 			err = errors.Join(err, writeJSON(a.out, struct {
-				jsonRecord
+				audit.Report
 				Step int `json:"step"`
-			}{toJSONRecord(r.Record), r.file.Step}))
+			}{r.Report(), r.file.Step}))
 			continue
 		}
 		line := fmt.Sprintf("%s  %s  %-4s %-6s  %s", audit.ID(r.Key), r.Time.Local().Format(time.DateTime), cmp.Or(r.Run, "-"), kindWord(r.Kind), r.Subject)

@@ -61,7 +61,7 @@ func (a *app) audit(q auditQuery) error {
 			return nil
 		}
 		if shown++; a.json {
-			return writeJSON(a.out, toJSONRecord(r))
+			return writeJSON(a.out, r.Report())
 		}
 		line := fmt.Sprintf("%s  %-4s %-7s %-5s  %s", r.Time.Local().Format(time.DateTime), cmp.Or(r.Run, "-"), r.Kind, r.Verdict, r.Subject)
 		a.printf("%s\n", harmless(line+remarks(r)))
@@ -92,23 +92,4 @@ func remarks(r audit.Record) string {
 		return ""
 	}
 	return "  (" + strings.Join(parts, "; ") + ")"
-}
-
-type jsonRecord struct {
-	Time    time.Time     `json:"time"`
-	Run     string        `json:"run"`
-	Kind    audit.Kind    `json:"kind"`
-	Verdict audit.Verdict `json:"verdict"`
-	Subject string        `json:"subject"`
-	Via     string        `json:"via"`
-	Rule    string        `json:"rule"`
-	Reason  string        `json:"reason"`
-	ID      string        `json:"id"`
-	Grant   string        `json:"grant"`
-	Count   int           `json:"count"`
-	Claim   bool          `json:"claim"`
-}
-
-func toJSONRecord(r audit.Record) jsonRecord {
-	return jsonRecord{r.Time, r.Run, r.Kind, r.Verdict, r.Subject, r.Via, r.Rule, r.Reason, audit.ID(r.Key), r.Grant, max(r.Count, 1), r.Claim}
 }

@@ -78,7 +78,7 @@ type reviewed struct {
 	subjects map[string]subject
 	notes    map[string]string
 	touches  map[int]bool
-	done string
+	done     string
 }
 
 // A subject is what a row stands for: steps, or a refusal.

@@ -123,6 +123,8 @@ func (l *rowList) addRefusals(until time.Time) {
 		}
 		if r.Verdict == audit.Ask {
 			row.Text = "held: " + r.Subject
+		} else if r.Kind == audit.Verify {
+			row.Text = "verifier: " + r.Subject
 		}
 		if row.Waiting {
 			row.Note, row.Version = "a approves", 1

@@ -245,10 +245,10 @@ func (a *app) showHandoff(name, verb string, r *history.Result, opts history.Opt
 	case a.json:
 		err = writeJSON(a.out, struct {
 			jsonResult
-			Stage string       `json:"stage"`
-			Ended bool         `json:"ended"`
-			Held  []jsonRecord `json:"held"`
-		}{toJSONResult(r, opts), name, r.StageEnded, each(held, toJSONRecord)})
+			Stage string         `json:"stage"`
+			Ended bool           `json:"ended"`
+			Held  []audit.Report `json:"held"`
+		}{toJSONResult(r, opts), name, r.StageEnded, each(held, audit.Record.Report)})
 	case r.Blocked:
 		a.say("cannot commit stage %s, so nothing was changed; it conflicts with the workspace in:\n%s", name, strings.Join(noteLines(r.Conflicts), "\n"))
 		a.say("--keep leaves these paths in the stage and does the rest; --force takes the stage's side, after saving yours")

@@ -23,16 +23,16 @@ func (a *app) summarise(w *run.Workspace, outcome run.Outcome, checked run.Check
 			jsonCounts
 			Overlaps bool `json:"overlaps"`
 			jsonReport
-			NoUndo     []jsonPath   `json:"no_undo"`
-			Cage       string       `json:"cage"`
-			Unenforced []string     `json:"unenforced"`
-			Refused    []jsonRecord `json:"refused"`
-			Withheld   []string     `json:"withheld"`
-			Limits     []string     `json:"limits"`
+			NoUndo     []jsonPath     `json:"no_undo"`
+			Cage       string         `json:"cage"`
+			Unenforced []string       `json:"unenforced"`
+			Refused    []audit.Report `json:"refused"`
+			Withheld   []string       `json:"withheld"`
+			Limits     []string       `json:"limits"`
 			jsonChecked
 		}{
 			outcome.Run.String(), w.Policy.Stage, outcome.Status, jsonCounts(outcome.Counts), outcome.Overlaps, toJSONReport(outcome.Report), each(beyond, toJSONPath),
-			w.Policy.Cage, append([]string{}, outcome.Gaps...), each(outcome.Refused, toJSONRecord), append([]string{}, outcome.Withheld...), append([]string{}, outcome.Limits...),
+			w.Policy.Cage, append([]string{}, outcome.Gaps...), each(outcome.Refused, audit.Record.Report), append([]string{}, outcome.Withheld...), append([]string{}, outcome.Limits...),
 			toJSONChecked(checked),
 		})
 		return

@@ -84,10 +84,10 @@ func (a *app) sayVerdict(r verify.Result, baseline bool) {
 func (a *app) sayBaseline(outcome run.Outcome, checked run.Checked) {
 	if a.json {
 		_ = writeJSON(os.Stderr, struct {
-			Status  int          `json:"status"`
-			Refused []jsonRecord `json:"refused"`
+			Status  int            `json:"status"`
+			Refused []audit.Report `json:"refused"`
 			jsonChecked
-		}{outcome.Status, each(outcome.Refused, toJSONRecord), toJSONChecked(checked)})
+		}{outcome.Status, each(outcome.Refused, audit.Record.Report), toJSONChecked(checked)})
 		return
 	}
 	if a.sayRefused(outcome.Refused); !checked.Verdict.Escalated {

@@ -59,9 +59,10 @@ func (q *questions) ask(c *cage.Cage, text string, redraws bool, settled func() 
 		}
 		q.away = answer == unanswered
 	})
-	if answer == given {
+	switch answer {
+	case given:
 		yes()
-	} else if answer == declined {
+	case declined:
 		if q.declined == nil {
 			q.declined = map[string]bool{}
 		}

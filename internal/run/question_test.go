@@ -32,7 +32,7 @@ func TestReadConsent(t *testing.T) {
 func FuzzReadConsent(f *testing.F) {
 	f.Add("\x1b[Iyex\x7fs\r")
 	f.Fuzz(func(t *testing.T, keys string) {
-		if lower := strings.ToLower(keys); readConsent(typing(keys)) == given && !(strings.Contains(lower, "y") && strings.Contains(lower, "s") && strings.ContainsAny(keys, "\r\n")) {
+		if lower := strings.ToLower(keys); readConsent(typing(keys)) == given && (!strings.Contains(lower, "y") || !strings.Contains(lower, "s") || !strings.ContainsAny(keys, "\r\n")) {
 			t.Errorf("%q counts as a yes", keys)
 		}
 	})

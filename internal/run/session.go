@@ -299,12 +299,12 @@ func (s *Session) Status() (st Status, err error) {
 
 // Audit returns the workspace's decisions since a time, oldest first, and at most
 // the last limit of them.
-func (s *Session) Audit(since time.Time, limit int) (records []audit.Record, err error) {
+func (s *Session) Audit(since time.Time, limit int) (records []audit.Report, err error) {
 	_, err = s.w.Audit().Read(since, func(r audit.Record) error {
-		records = append(records[max(0, len(records)+1-limit):], r)
+		records = append(records[max(0, len(records)+1-limit):], r.Report())
 		return nil
 	})
-	return append([]audit.Record{}, records...), err
+	return append([]audit.Report{}, records...), err
 }
 
 // What became of a session's work.

@@ -262,6 +262,7 @@ func (s *Session) rollBack(h *history.History, to Mark, m *history.Messages) (*R
 		}
 		if _, err := s.w.Audit().Append(audit.Record{
 			Run: s.warm.id.String(), Kind: audit.Undo, Verdict: audit.Allow, Subject: result.Step.Label, Reason: fmt.Sprintf("step %d", result.Step.ID),
+			Checkpoint: cmp.Or(to.Name, strconv.Itoa(to.ID)),
 		}); err != nil {
 			s.warm.notify(err.Error())
 		}

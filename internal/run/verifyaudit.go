@@ -25,5 +25,5 @@ func verdictRecord(command, via string, r verify.Result) audit.Record {
 
 // choiceRecord describes what was chosen for want of a verdict.
 func choiceRecord(command, via string, choice verify.Choice) audit.Record {
-	return audit.Record{Kind: audit.Verify, Verdict: audit.Warn, Via: via, Subject: command, Reason: "no verdict; the choice is " + string(choice)}
+	return audit.Record{Kind: audit.Verify, Verdict: audit.Warn, Via: via, Subject: command, Reason: "no verdict; the choice is " + string(choice), Choice: string(choice)}
 }

@@ -85,7 +85,9 @@ func (s *scenario) play() {
 	}
 	steps := loggedSteps(p)
 	for _, label := range []string{"echo one >one", "edited", "echo dropped >second", "touch finished"} {
-		if !slices.ContainsFunc(steps, func(s loggedStep) bool { return strings.HasSuffix(s.Label, label) && strings.Trim(s.Prompt, `"`) == "the first prompt" }) {
+		if !slices.ContainsFunc(steps, func(s loggedStep) bool {
+			return strings.HasSuffix(s.Label, label) && strings.Trim(s.Prompt, `"`) == "the first prompt"
+		}) {
 			p.Errorf("no step under the prompt is labelled %q: %+v", label, steps)
 		}
 	}

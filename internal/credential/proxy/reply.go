@@ -48,7 +48,7 @@ func (x *exchange) copyHeader(to, from http.Header, prefix string) {
 
 // relay passes on a reply, each piece as it comes.
 func (x *exchange) relay(reply *http.Response) error {
-	body := io.ReadCloser(reply.Body)
+	body := reply.Body
 	if coding := strings.ToLower(strings.Join(reply.Header["Content-Encoding"], ",")); coding != "" && coding != "identity" {
 		delete(reply.Header, "Content-Encoding")
 		delete(reply.Header, "Content-Length")

@@ -196,7 +196,7 @@ func (x *exchange) readTarget() (err error) {
 		x.Method = credential.WebSocket
 	}
 	host, port, bad := hosts.ParseAuthority(r.Host)
-	if bad != nil || host != x.site.Host && !(isLocal(host) && isLocal(x.site.Host)) || port != 0 && port != x.site.Port {
+	if bad != nil || host != x.site.Host && (!isLocal(host) || !isLocal(x.site.Host)) || port != 0 && port != x.site.Port {
 		return credential.Refusal("the Host header names another host than the connection does")
 	}
 	// net/url has an encoding of its own in place of one that it finds faulty.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import copy
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
@@ -33,9 +32,9 @@ def wrap_langgraph(graph: Graph, session: Session, *, messages_key: str = "messa
     if messages_key not in channels:
         raise ValueError(f"the graph's state has no key {messages_key!r}; name its messages with messages_key")
     # invoke, batch and astream_events all go through stream or astream, and with_config keeps the class.
-    wrapped = copy.copy(graph)
-    link = Link(session, messages_key)
-    wrapped.__class__ = type(type(graph).__name__, (InStep, type(graph)), {"_belay": link})
+    kind = type(type(graph).__name__, (InStep, type(graph)), {"_belay": Link(session, messages_key)})
+    wrapped: Graph = object.__new__(kind)
+    vars(wrapped).update(vars(graph))
     return wrapped
 
 

@@ -19,7 +19,7 @@ def test_an_error_is_taken_back_and_told(s, work):
     assert edit("app.txt") == "done"
     told = edit("app.txt", text="bad")
     assert "ValueError: cannot parse" in told
-    assert "Restored: app.txt" in told
+    assert 'Restored: "app.txt"' in told
     assert (work / "app.txt").read_text() == "new"
 
 

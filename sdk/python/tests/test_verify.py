@@ -21,7 +21,7 @@ def test_a_failure_rolls_back(s):
     assert s.run_tests().startswith("PASS")
 
     s.write_file("app.txt", "bad")
-    with pytest.raises(VerificationError, match=r"Restored: app\.txt"):
+    with pytest.raises(VerificationError, match='Restored: "app'):
         s.run_tests()
     assert (s.last_auto_rollback["event"], s.last_auto_rollback["to"]) == ("test_failure", "good")
     assert "verifier" in s.get_messages()[-1]["content"]
