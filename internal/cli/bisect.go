@@ -195,7 +195,7 @@ func (a *app) showCulprit(r *reading, s *history.Step, output string) error {
 		}
 		return writeJSON(a.out, row)
 	}
-	a.printf("step %d broke the check:\n%s\n", s.ID, new(logLayout).appendStep(nil, s, undone))
+	a.printf("step %d broke the check:\n%s\n", s.ID, (&logLayout{describe: r.describeStep}).appendStep(nil, s, undone))
 	// A reinstalled folder of dependencies would bury the rest.
 	own := slices.DeleteFunc(slices.Clone(changes), func(c tree.Change) bool { return c.Rebuildable != "" })
 	if len(changes)-len(own) <= maxListed {

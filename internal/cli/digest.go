@@ -86,7 +86,11 @@ func refName(ref string) string {
 }
 
 func describeMove(m gitfile.Move) string {
-	switch name := refName(m.Ref); {
+	name := refName(m.Ref)
+	if strings.HasPrefix(m.Ref, "refs/heads/") && m.Commits == 0 {
+		name = "branch " + name
+	}
+	switch {
 	case m.Way == gitfile.Back:
 		return fmt.Sprintf("%s set back by %s", name, plural(m.Commits, "commit"))
 	case m.Commits > 0:
