@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -68,6 +69,32 @@ func TestTools(t *testing.T) {
 	for i := range 8 {
 		p.expect(fmt.Sprint(i), []string{"tool", absent}[i%2])
 	}
+}
+
+func TestHowFarAFailedToolGoesBack(t *testing.T) {
+	p := newProject(t)
+	p.write(".gitignore", "node_modules\n")
+	p.write("node_modules/lib", "old")
+	s := p.open(belay.Options{})
+	_, err := belay.Wrap(s, belay.Tool{Name: "commits"}, func(ctx context.Context, e edit) (string, error) {
+		p.sh(s, "printf x > committed")
+		_, err := s.Commit(ctx)
+		must(t, err)
+		return p.writer(ctx, e)
+	})(p.ctx, edit{"later", true})
+	p.is(err, errTool)
+	p.expect("committed", "x", "later", absent)
+
+	must(t, s.AutoRollback(p.ctx, belay.AutoRollback{OnException: true, To: "not-taken-yet"}))
+	_, err = belay.Wrap(s, belay.Tool{Name: "write"}, p.writer)(p.ctx, edit{"a.txt", true})
+	p.contains(err, `Restored: "a.txt"`, "may not be as they were")
+	p.expect("a.txt", "old")
+
+	p.sh(s, "printf new > node_modules/lib")
+	if text := p.rollback(s, "start", "").Text; strings.Contains(text, "may not be") {
+		t.Errorf("a rollback to the start says %q", text)
+	}
+	p.expect("node_modules/lib", "old")
 }
 
 func TestGuardrails(t *testing.T) {

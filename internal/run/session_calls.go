@@ -256,13 +256,17 @@ func (c *Call) End(ctx context.Context, result string, failed bool) (end Ended, 
 	defer c.forget()
 	if failed && c.rollsBack {
 		err = s.served(func(r *warm) (err error) {
-			switch to := s.settings.To; {
-			case s.halt != nil:
-			case s.settings.OnException && to != "" && to != markLatest:
-				end.Rollback, err = s.returnTo(r, to, "The tool "+e.Call.Name+" failed: "+cut(result, maxCause))
-			default:
-				end.Rollback, err = s.rollBack(r.history, c.back, nil)
+			if s.halt != nil {
+				return nil
 			}
+			if to := s.settings.To; s.settings.OnException && to != "" && to != markLatest {
+				// Until that checkpoint has been taken, the call still has its own.
+				end.Rollback, err = s.returnTo(r, to, "The tool "+e.Call.Name+" failed: "+cut(result, maxCause))
+				if !errors.As(err, new(NoCheckpointError)) {
+					return err
+				}
+			}
+			end.Rollback, err = s.rollBack(r.history, c.back, nil)
 			return err
 		})
 	}

@@ -272,10 +272,18 @@ func (s *Session) rollBack(h *history.History, to Mark, m *history.Messages) (*R
 		return nil, err
 	}
 	back := &RolledBack{Checkpoint: to, Step: result.Step.ID, Changes: changes, Kept: s.explained(result.Kept)}
-	if back.Text = back.describe(); m != nil {
+	if back.Text = back.describe(); result.Step.After.Stale && !s.isStart(h, to) {
+		back.Text += ` Dependency and build folders, such as node_modules, may not be as they were: only the checkpoint "start" holds them.`
+	}
+	if m != nil {
 		back.Messages, back.Revision = append([]json.RawMessage{}, m.List...), s.revision
 	}
 	return back, nil
+}
+
+func (s *Session) isStart(h *history.History, m Mark) bool {
+	start, err := s.find(h, markStart)
+	return err == nil && start.ID == m.ID
 }
 
 // changesOf turns a result that is not a whole success into an error.
@@ -364,8 +372,15 @@ func (s *Session) Commit() (c Changes, err error) {
 			return err
 		}
 		return r.do(func() error {
-			_, err := s.mark(r, history.Marking{Start: true})
-			return err
+			start, err := s.mark(r, history.Marking{Start: true})
+			if err != nil {
+				return err
+			}
+			// A call that fails from now on must not take back what has just been kept.
+			for _, call := range s.calls {
+				call.back = start
+			}
+			return nil
 		})
 	})
 	return c, err
