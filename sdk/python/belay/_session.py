@@ -81,6 +81,7 @@ class Session:
         self._since: Json = {}
         self._records: list[Json] = []
         self._halt: VerificationHaltError | None = None
+        self._loops: list[int] = []  # the threads of the async tools that have or await the turn
         self._rewound = False  # the messages have gone back since they were last given
 
     def __enter__(self) -> Session:

@@ -8,6 +8,7 @@ import functools
 import inspect
 import json
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -36,6 +37,22 @@ RUNNING: ContextVar[tuple[Running, ...]] = ContextVar("belay.running", default=(
 def enclosing(session: Session) -> Running | None:
     """Returns the session's tool call that this code is part of."""
     return next((call for call in reversed(RUNNING.get()) if call.session is session), None)
+
+
+def needs_turn(session: Session, read_only: bool) -> bool:
+    """A call made within one that has the turn shares it."""
+    return not read_only and all(call.read_only for call in RUNNING.get() if call.session is session)
+
+
+@contextlib.contextmanager
+def on_loop(session: Session, read_only: bool) -> Iterator[None]:
+    """Notes that an async tool has the turn, or awaits it, and needs this thread to give it up."""
+    threads = session._loops if needs_turn(session, read_only) else []
+    threads.append(thread := threading.get_ident())
+    try:
+        yield
+    finally:
+        threads.remove(thread)
 
 
 def sendable(text: str) -> str:
@@ -131,6 +148,8 @@ def wrap(session: Session, fn: Callable[..., Any], name: str | None, **params: A
 
     @functools.wraps(fn)
     def blocking(*args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() in session._loops and needs_turn(session, params["read_only"]):
+            raise BelayError(f"{tool} would block the event loop that another tool needs; use asyncio.to_thread")
         call = begin(args, kwargs)
         try:
             with call.beginning() as begun:
@@ -144,13 +163,14 @@ def wrap(session: Session, fn: Callable[..., Any], name: str | None, **params: A
     @functools.wraps(fn)
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
         call = begin(args, kwargs)
-        try:
-            with call.beginning() as begun:
-                await asyncio.wrap_future(begun)
-        except RefusedError as refusal:
-            return str(refusal)
-        with call.running():
-            call.result = await fn(*args, **kwargs)
+        with on_loop(session, params["read_only"]):
+            try:
+                with call.beginning() as begun:
+                    await asyncio.wrap_future(begun)
+            except RefusedError as refusal:
+                return str(refusal)
+            with call.running():
+                call.result = await fn(*args, **kwargs)
         return call.outcome(await asyncio.wrap_future(call.end()))
 
     wrapped = awaiting if inspect.iscoroutinefunction(fn) else blocking

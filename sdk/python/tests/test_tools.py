@@ -3,7 +3,7 @@ import inspect
 
 import pytest
 
-from belay import VerificationHaltError, Verifier
+from belay import BelayError, VerificationHaltError, Verifier
 
 
 def test_an_error_is_taken_back_and_told(s, work):
@@ -110,6 +110,28 @@ def test_cancelled_calls_give_up_their_turn(s, work):
 
     asyncio.run(main())
     assert sorted(f.name for f in work.iterdir()) == ["app.txt", "last"]
+
+
+def test_a_plain_tool_does_not_deadlock_the_event_loop(s):
+    plain = s.tool(lambda: "done")
+
+    async def main():
+        started, finish = asyncio.Event(), asyncio.Event()
+
+        @s.tool
+        async def slow():
+            started.set()
+            await finish.wait()
+            return plain()
+
+        task = asyncio.create_task(slow())
+        await started.wait()
+        with pytest.raises(BelayError, match="to_thread"):
+            plain()
+        finish.set()
+        assert [await task, plain()] == ["done", "done"]
+
+    asyncio.run(main())
 
 
 def test_a_generator_is_refused(s):
