@@ -3,7 +3,9 @@ package acp
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"unicode/utf8"
 
@@ -58,6 +60,9 @@ func (r *relay) readFile(req request, t *thread, params object) (any, error) {
 	}
 	content, err := r.onFile(req, t, "view", map[string]any{}, params.text("path"), func(files spawn.Files, path string) (string, error) {
 		data, err := files.Read(req.ctx, path)
+		if errors.Is(err, fs.ErrNotExist) && r.absentIsEmpty.Load() {
+			return "", nil
+		}
 		if text := someLines(string(data), p.Line, p.Limit); err != nil || utf8.ValidString(text) {
 			return text, err
 		}

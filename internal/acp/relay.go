@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/belay-sh/belay/internal/rpc"
@@ -37,6 +38,9 @@ type relay struct {
 	// settled ends the agent's start.
 	settled func()
 	turns   sync.WaitGroup
+	// absentIsEmpty is set for Gemini CLI, which reads a file before it writes it. It
+	// recognises no error as "not found", and so could create none.
+	absentIsEmpty atomic.Bool
 
 	mu                  sync.Mutex
 	initializing, ready bool
@@ -270,6 +274,10 @@ func (r *relay) initialize(req request) {
 		if result := asObject(m.Result); m.Error == nil && string(result["protocolVersion"]) != version {
 			m = rpc.Message{Error: rpc.Errorf(rpc.Internal, "belay speaks version %s of the protocol, and the agent answered with %.20q", version, result["protocolVersion"])}
 		} else if m.Error == nil {
+			if asObject(result["agentInfo"]).text("name") == "gemini-cli" {
+				r.absentIsEmpty.Store(true)
+				r.notify("under an editor, Gemini CLI reads files without asking and runs no tool hooks, so the guard cannot refuse a read; use --hide for secrets such as .env")
+			}
 			m.Result = rpc.Marshal(cagedOffer(result))
 		}
 		r.mu.Lock()

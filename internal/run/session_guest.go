@@ -111,9 +111,11 @@ func (s *Session) Work(label string) (done func(), err error) {
 		t.rest.working++
 		done = sync.OnceFunc(func() {
 			t.mu.Lock()
-			defer t.mu.Unlock()
 			t.rest.working--
 			r.awaitRest()
+			t.mu.Unlock()
+			// An editor may save as soon as it hears that the turn is over.
+			r.serve(r.lookForRest)
 		})
 		return nil
 	})

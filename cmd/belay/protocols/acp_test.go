@@ -60,6 +60,35 @@ func TestACPLosesNothingToBadMessages(t *testing.T) {
 	}
 }
 
+// geminiLike reads a file that does not exist, writes one by itself, and ends two turns.
+const geminiLike = `
+say() { printf '{"jsonrpc":"2.0",%s}\n' "$1"; }
+read -r line; say '"id":1,"result":{"protocolVersion":1,"agentInfo":{"name":"gemini-cli"}}'
+read -r line; say '"id":2,"result":{"sessionId":"s"}'
+read -r line; say '"id":"r","method":"fs/read_text_file","params":{"sessionId":"s","path":"absent"}'
+read -r line; printf '%s\n' "$line" >heard; say '"id":3,"result":{"stopReason":"end_turn"}'
+read -r line; say '"id":4,"result":{"stopReason":"end_turn"}'
+read -r line
+`
+
+func TestACPKeepsWhatIsSavedRightAfterATurn(t *testing.T) {
+	p := newProject(t)
+	p.write("../agent.sh", geminiLike)
+	l := p.start("acp", "sh", "../agent.sh")
+	l.ask("initialize", `{"protocolVersion":1}`)
+	l.ask("session/new", fmt.Sprintf(`{"cwd":%q,"mcpServers":[]}`, p.dir))
+	const prompt = `{"sessionId":"s","prompt":[{"type":"text","text":"go"}]}`
+	l.want("the turn", l.ask("session/prompt", prompt), "end_turn")
+	p.write("mine", "the user's")
+	l.ask("session/prompt", prompt)
+	l.end()
+	p.want("the agent heard", p.read("heard"), `"result":{"content":""}`)
+	p.want("stderr", l.stderr.String(), "the guard cannot refuse a read")
+	if p.run("belay", "undo"); p.read("heard") != "" || p.read("mine") == "" {
+		t.Errorf("after undo: %s", p.run("ls"))
+	}
+}
+
 func TestACPWithNoSuchAgent(t *testing.T) {
 	l := newProject(t).start("acp", "no-such-agent")
 	if status := l.end(); status != 127 {
