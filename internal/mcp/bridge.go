@@ -64,6 +64,9 @@ func explainRemote(err error, endpoint *url.URL) error {
 		err = failed.Err
 	}
 	text := strings.ReplaceAll(strings.ReplaceAll(err.Error(), endpoint.String(), endpoint.Host), "\n", "; ")
+	if strings.HasSuffix(text, http.StatusText(http.StatusUnauthorized)) {
+		return fmt.Errorf("%s: %.500s; give its token in the server's headers, as belay does no OAuth login", endpoint.Host, text)
+	}
 	host := endpoint.Host
 	if name := endpoint.Hostname(); name == "127.0.0.1" || name == "::1" {
 		host = strings.TrimSuffix("localhost:"+endpoint.Port(), ":")
