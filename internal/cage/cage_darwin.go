@@ -90,9 +90,9 @@ func (c *Cage) build() (err error) {
 	if policy.Env, err = c.openDoor(); err != nil {
 		return fmt.Errorf("listen for the proxy: %w", err)
 	}
-	// zsh and Claude Code would use /tmp, whatever TMPDIR says.
+	// zsh, Claude Code and the stubs of git and cc in /usr/bin all disregard TMPDIR.
 	temp := c.own.path + "/" + plan.TempName
-	policy.Env = append(policy.Env, "TMPPREFIX="+temp+"/zsh", "CLAUDE_CODE_TMPDIR="+temp)
+	policy.Env = append(policy.Env, "TMPPREFIX="+temp+"/zsh", "CLAUDE_CODE_TMPDIR="+temp, "xcrun_db="+temp+"/xcrun_db")
 	if c.plan, err = plan.Make(policy, plan.Host{Files: hostFiles{}, Mac: true, User: user}); err == nil {
 		_, _, err = c.profile()
 	}

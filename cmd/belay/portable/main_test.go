@@ -48,10 +48,13 @@ refused -- sh -c 'echo x >~/notes/new'
 refused -- rm ~/notes/plain
 refused -- cat ~/.ssh/id_ed25519
 refused -- sh -c 'ln ~/.ssh/id_ed25519 linked && cat linked'
+refused -- sh -c 'ln ~/notes/plain linked && echo x >linked'
+belay run -- ln new linked
+refused -- sh -c 'echo x >&7' 7>>~/notes/plain
 refused -- ls ~/.local/state/belay/
 refused --hide .env -- cat .env
 refused --hide src/main.c -- sh -c 'mv src moved; cat moved/main.c'
-test -e new; test -e ~/notes/plain; test ! -e ~/notes/new`)
+test -e new; test "$(cat ~/notes/plain)" = decoy; test ! -e ~/notes/new`)
 }
 
 func TestUndo(t *testing.T) {

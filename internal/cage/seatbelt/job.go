@@ -2,9 +2,11 @@ package seatbelt
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"slices"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -36,6 +38,9 @@ type Job struct {
 
 // Start runs a program. With terminal, it stays in the caller's process group.
 func Start(args, env []string, dir string, stdio [3]int, terminal bool) (*Job, error) {
+	if err := withholdDescriptors(); err != nil {
+		return nil, fmt.Errorf("keep belay's open files from the command: %w", err)
+	}
 	pid, err := syscall.ForkExec(args[0], args, &syscall.ProcAttr{
 		Dir: dir, Env: env, Files: []uintptr{uintptr(stdio[0]), uintptr(stdio[1]), uintptr(stdio[2])},
 		Sys: &syscall.SysProcAttr{Setpgid: !terminal},
@@ -48,6 +53,23 @@ func Start(args, env []string, dir string, stdio [3]int, terminal bool) (*Job, e
 		j.known = append(j.known, p)
 	}
 	return j, nil
+}
+
+// withholdDescriptors marks those that this process inherited as closed on exec. A profile
+// has no say over a file or socket that is open already.
+func withholdDescriptors() error {
+	dir, err := os.Open("/dev/fd")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = dir.Close() }()
+	names, err := dir.Readdirnames(-1)
+	for _, name := range names {
+		if fd, _ := strconv.Atoi(name); fd > 2 {
+			unix.CloseOnExec(fd)
+		}
+	}
+	return err
 }
 
 // Processes returns those that are alive.

@@ -4,7 +4,10 @@ import (
 	"bufio"
 	"os"
 	"slices"
+	"strconv"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/belay-sh/belay/internal/kernel"
 )
@@ -41,5 +44,20 @@ func TestJob(t *testing.T) {
 			}
 		}
 		_, _, _ = input.Close(), drain.Close(), output.Close()
+	}
+}
+
+func TestJobGetsOnlyItsStreams(t *testing.T) {
+	inherited, err := unix.Open(os.DevNull, unix.O_RDONLY, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = unix.Close(inherited) }()
+	job, err := Start([]string{"/bin/sh", "-c", "test -e /dev/fd/2 && test ! -e /dev/fd/" + strconv.Itoa(inherited)}, nil, "/", [3]int{0, 1, 2}, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if job.Wait(nil) != 0 {
+		t.Errorf("the command has descriptor %d", inherited)
 	}
 }

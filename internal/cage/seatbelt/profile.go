@@ -32,12 +32,22 @@ type Access struct {
 }
 
 // base is what every command gets. The keychain, the clipboard, name lookups, launchd, `open`
-// and Apple events each take a service that is not listed, and others' arguments and
-// variables a sysctl that is not.
+// and Apple events each take a service that is not listed.
+//
+// The default leaves several things open. process-info gives away the variables of the user's
+// other processes, belay's keys among them. The two fcntls, F_MAKECOMPRESSED and
+// F_TRANSFEREXTENTS, change a file that is open for reading. A folder is cloned with no
+// question about the hidden files in it.
+//
+// Java's launcher asks a question by writing to kern.grade_cputype.
 const base = `(version 1)
 (deny default)
+(deny process-info* file-link)
+(deny system-fcntl (fcntl-command 80 110))
+(deny file-clone (vnode-type DIRECTORY))
 (allow process-fork process-exec)
-(allow signal process-info* (target same-sandbox))
+(allow signal (target self) (target same-sandbox))
+(allow process-info* (target self) (target same-sandbox))
 (allow sysctl-read
  (sysctl-name-prefix "hw.") (sysctl-name-prefix "machdep.cpu.") (sysctl-name-prefix "kern.os")
  (sysctl-name-prefix "kern.proc.pid.") (sysctl-name-prefix "kern.proc.pgrp.") (sysctl-name-prefix "net.routetable.")
@@ -46,9 +56,10 @@ const base = `(version 1)
  (sysctl-name "kern.ngroups") (sysctl-name "kern.secure_kernel") (sysctl-name "kern.usrstack64") (sysctl-name "kern.version")
  (sysctl-name "kern.ipc.somaxconn") (sysctl-name "security.mac.lockdown_mode_state") (sysctl-name "sysctl.proc_cputype")
  (sysctl-name "sysctl.proc_translated") (sysctl-name "vm.loadavg"))
+(allow sysctl-write (sysctl-name "kern.grade_cputype"))
 (allow mach-lookup
  (global-name "com.apple.system.opendirectoryd.libinfo") (global-name "com.apple.system.opendirectoryd.membership")
- (global-name "com.apple.system.notification_center") (global-name "com.apple.bsd.dirhelper"))
+ (global-name "com.apple.system.notification_center") (global-name "com.apple.bsd.dirhelper") (global-name "com.apple.FSEvents"))
 (allow ipc-posix-sem)
 (allow system-socket (socket-domain AF_UNIX))
 (allow pseudo-tty)
@@ -56,8 +67,9 @@ const base = `(version 1)
 `
 
 // devices follows the rules for paths, which close /dev and the shared temporary folders.
-// The system's bash keeps here-documents in one of those.
-const devices = `(allow ` + reading + ` file-write* file-ioctl
+// The system's bash keeps here-documents in one of those, and ttyname(3) lists /dev.
+const devices = `(allow file-read-data (literal "/dev"))
+(allow ` + reading + ` file-write* file-ioctl
  (literal "/dev/null") (literal "/dev/zero") (literal "/dev/random") (literal "/dev/urandom") (literal "/dev/dtracehelper")
  (literal "/dev/tty") (literal "/dev/ptmx") (subpath "/dev/fd") (regex #"^/private(/var)?/tmp/sh-thd-?[0-9]+$")
  (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
@@ -65,6 +77,9 @@ const devices = `(allow ` + reading + ` file-write* file-ioctl
 
 // reading leaves a closed file's status open, or no path could be resolved through its folder.
 const reading = "file-read-data file-read-xattr"
+
+// writing includes hard links, which would bring a file under another rule.
+const writing = "file-write* file-link"
 
 type profile struct {
 	text  strings.Builder
@@ -116,7 +131,7 @@ func (p *profile) addPaths(rules []plan.Rule) {
 			p.rule(verb[reads]+reading, "subpath", r.Path)
 		}
 		if writes := r.Level == plan.Writable; writes != (around == plan.Writable) {
-			p.rule(verb[writes]+"file-write*", "subpath", r.Path)
+			p.rule(verb[writes]+writing, "subpath", r.Path)
 		}
 		// A rule goes by name, so a folder that was renamed would take its files away from it.
 		for dir := r.Path; dir != "/" && dir != "."; dir = path.Dir(dir) {

@@ -21,7 +21,7 @@ func added(t *testing.T, a Access) []string {
 		name, value, _ := strings.Cut(pair[1], "=")
 		values[`(param "`+name+`")`] = value
 	}
-	lines := strings.Split(strings.TrimSpace(strings.NewReplacer(base, "", devices, "", reading, "read").Replace(args[1])), "\n")
+	lines := strings.Split(strings.TrimSpace(strings.NewReplacer(base, "", devices, "", reading, "read", writing, "write").Replace(args[1])), "\n")
 	for i, line := range lines {
 		lines[i] = regexp.MustCompile(`\(param "\w+"\)`).ReplaceAllStringFunc(line, func(param string) string { return values[param] })
 	}
@@ -40,10 +40,10 @@ func TestProfile(t *testing.T) {
 	a.Terminal, a.Sockets, a.Private, a.Reach, a.Serve, a.Trust = "/dev/ttys003", []string{"/o/socket"}, []string{"/o/tmp"}, []uint16{4000}, []uint16{0}, true
 	want := `(allow read (subpath /))
 (deny read (subpath /h/.ssh))
-(allow file-write* (subpath /w))
+(allow write (subpath /w))
 (deny read (subpath /w/a/.env))
-(deny file-write* (subpath /w/a/.env))
-(deny file-write* (subpath /w/b))
+(deny write (subpath /w/a/.env))
+(deny write (subpath /w/b))
 (deny file-write-unlink (literal /w))
 (deny file-write-unlink (literal /w/a))
 (allow read file-write* file-ioctl (literal /dev/ttys003))
@@ -59,6 +59,16 @@ func TestProfile(t *testing.T) {
 	}
 	if args, _ := Arguments(accessTo("/w")); strings.Contains(args[1], "network") || strings.Contains(args[1], "trustd") {
 		t.Errorf("with no host allowed:\n%s", args[1])
+	}
+}
+
+func TestWhatTheDefaultLeavesOpen(t *testing.T) {
+	args, _ := Arguments(accessTo("/w"))
+	denials, _, _ := strings.Cut(args[1], "(allow")
+	for _, operation := range []string{"process-info*", "file-link", "system-fcntl", "file-clone"} {
+		if !strings.Contains(denials, operation) {
+			t.Errorf("%s is not denied:\n%s", operation, denials)
+		}
 	}
 }
 
