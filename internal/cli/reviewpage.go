@@ -48,25 +48,8 @@ func (s *reviewed) Fill(ctx context.Context, row review.Row, page *review.Page) 
 	return s.fillChanges(ctx, c, page)
 }
 
-// wrapped breaks text into lines that fit the narrowest screen.
-func wrapped(text string) string {
-	const width = 78
-	var b strings.Builder
-	for line := range strings.Lines(text) {
-		for runes := []rune(strings.TrimSuffix(line, "\n")); len(runes) > 0; {
-			n := min(len(runes), width)
-			for i := n; n < len(runes) && i > width/2; i-- {
-				if runes[i-1] == ' ' {
-					n = i
-					break
-				}
-			}
-			b.WriteString(string(runes[:n]) + "\n")
-			runes = runes[n:]
-		}
-	}
-	return b.String()
-}
+// wrapped breaks text into lines that fit the usual screen.
+func wrapped(text string) string { return review.Wrap(text, 78, harmless) }
 
 func (s *reviewed) fillRefusal(ctx context.Context, r audit.Record, page *review.Page) error {
 	page.Say(review.Heading, wrapped(r.Subject))

@@ -125,7 +125,7 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 		}
 	case answered:
 		d := msg.to
-		if d.pager, d.busy = pagerOf(msg.output), false; !msg.ok || d.changing {
+		if d.pager, d.busy = pagerOf(Wrap(msg.output, m.width, m.source.Escape)), false; !msg.ok || d.changing {
 			d.args, d.changing = nil, false
 		}
 	}

@@ -1,6 +1,7 @@
 package review
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -29,6 +30,36 @@ func (m *model) fit(text string, width int) string {
 func (m *model) padded(text string, width int) string {
 	text = m.fit(text, width)
 	return text + strings.Repeat(" ", max(width-ansi.StringWidth(text), 0))
+}
+
+// Wrap escapes text, and breaks it into lines of at most width columns, after a space if
+// one is near.
+func Wrap(text string, width int, escape func(string) string) string {
+	var b strings.Builder
+	for line := range strings.Lines(text) {
+		line = escape(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "    "))
+		for {
+			n := lineEnd(line, width)
+			b.WriteString(line[:n] + "\n")
+			if line = line[n:]; line == "" {
+				break
+			}
+		}
+	}
+	return b.String()
+}
+
+// lineEnd takes at least one character, however wide.
+func lineEnd(text string, width int) int {
+	used, space := 0, 0
+	for i, r := range text {
+		if used += ansi.StringWidth(string(r)); used > width && i > 0 {
+			return cmp.Or(space, i)
+		} else if r == ' ' && used > width/2 {
+			space = i + 1
+		}
+	}
+	return len(text)
 }
 
 func (m *model) listHeight() int { return max(min((m.height-2)*9/20, len(m.rows)), 1) }
