@@ -100,7 +100,9 @@ func (r *reading) compare(what diffRange, paths tree.Paths) (c comparison, err e
 		}
 		c.from, c.to = s.Before, s.After
 	case what.between:
-		if c.from, err = r.resolve(what.from); err != nil {
+		if c.from, err = r.resolve(what.from); err != nil && what.from.Name != "" {
+			return c, fmt.Errorf("%w\nfor a run use --run, and paths go after \"--\"", err)
+		} else if err != nil {
 			return c, err
 		} else if c.to, err = r.resolve(what.to); err != nil {
 			return c, err

@@ -56,6 +56,7 @@ func Main(args []string) int {
 	delayCollection()
 	a := &app{out: bufio.NewWriterSize(os.Stdout, 32<<10)}
 	root := a.root()
+	addCompletion(root)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteC()
 	if flushErr := a.out.Flush(); err == nil && flushErr != nil {
@@ -123,6 +124,16 @@ func (a *app) root() *cobra.Command {
 	)
 	a.addStageFlags(root)
 	return root
+}
+
+// addCompletion keeps cobra's command to the shells of the platforms that belay runs on.
+func addCompletion(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	if shell, _, err := root.Find([]string{"completion", "powershell"}); err == nil {
+		completion := shell.Parent()
+		completion.RemoveCommand(shell)
+		completion.Short, completion.Example = "Print a shell's completion script", "  source <(belay completion bash)"
+	}
 }
 
 // belay returns how a suggested command must start to mean this workspace.
