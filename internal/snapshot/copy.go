@@ -239,7 +239,8 @@ func (c *copier) remove(to folder, name string) bool {
 		c.note(path, "", err)
 		return info == nil && err == nil
 	}
-	if info.IsDir() {
+	// A dry run cannot look into a closed folder, which the real one opens and empties.
+	if c.replaces = true; info.IsDir() {
 		c.unlock(to, name, info)
 		root, err := to.OpenRoot(name)
 		if err != nil {
@@ -258,7 +259,7 @@ func (c *copier) remove(to folder, name string) bool {
 			return false
 		}
 	}
-	if c.replaces = true; !c.dryRun {
+	if !c.dryRun {
 		err = to.Remove(name)
 	}
 	c.note(path, "removed", err)

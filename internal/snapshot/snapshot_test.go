@@ -148,6 +148,18 @@ func TestRestore(t *testing.T) {
 	}
 }
 
+func TestClosedFolderIsSavedBeforeItIsReplaced(t *testing.T) {
+	fake, m, create := newMac(t)
+	fake.shell("echo old > f")
+	s := create("")
+	fake.shell("rm f; mkdir f; echo only > f/copy; chmod 0 f")
+	t.Cleanup(func() { fake.shell("chmod 700 f") })
+	fake.excluded = true // so no further snapshot can be taken
+	if _, err := m.Restore(s, []string{fake.volume + "/f"}, Options{}); err == nil || fake.shell("chmod 700 f; cat f/copy") != "only\n" {
+		t.Errorf("replaced it without a snapshot: %v", err)
+	}
+}
+
 func TestRecordCannotNameAnotherSnapshot(t *testing.T) {
 	_, m, create := newMac(t)
 	s := create("")
