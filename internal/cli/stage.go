@@ -162,6 +162,11 @@ func (a *app) stageDiffCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
+				unsaved, err := r.StageUnsaved(paths)
+				if err != nil {
+					a.say("the files that history leaves out could not be listed: %v", err)
+				}
+				a.sayList("changed too, and not shown since history leaves it out", each(unsaved, quote))
 				c := comparison{from: base, to: present}
 				switch err := r.Changes(base, present, paths, c.add); {
 				case err != nil:

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/belay-sh/belay/internal/merge"
 	"github.com/belay-sh/belay/internal/stage"
 	"github.com/belay-sh/belay/internal/tree"
 )
@@ -213,14 +214,42 @@ func (h *History) StageChanges() (base, present Checkpoint, err error) {
 	return base, present, err
 }
 
+// StageUnsaved lists the paths at which a stage has work that history leaves out.
+func (h *History) StageUnsaved(paths tree.Paths) (list []string, err error) {
+	err = h.locked(func() error {
+		unsaved, err := h.staging.folder.Unsaved(h.log.head.Root)
+		for _, u := range unsaved {
+			if paths.Covers(u.Path) {
+				list = append(list, u.Path)
+			}
+		}
+		return err
+	})
+	slices.Sort(list)
+	return list, err
+}
+
 // Reset puts a stage's files, or the paths in opts, back to its base.
 func (h *History) Reset(opts Options) (Result, error) {
 	if h.staging == nil {
 		return Result{}, errors.New("only a stage has a base")
 	}
-	return h.change(opts, func(d *draft) (aim, error) {
+	result, err := h.change(opts, func(d *draft) (aim, error) {
 		return h.restoring(h.staging.base, "discard the changes"), h.checkStagePaths(opts.Paths, h.staging.base, d.head)
 	})
+	if err != nil {
+		return result, err
+	}
+	// The step is recorded, so a failure here may cost only the notes.
+	unsaved, _ := h.StageUnsaved(opts.Paths)
+	result.Kept = slices.DeleteFunc(result.Kept, func(n merge.Note) bool {
+		_, found := slices.BinarySearch(unsaved, n.Path)
+		return found
+	})
+	for _, path := range unsaved {
+		result.Kept = append(result.Kept, merge.Note{Path: path, Reason: "history leaves it out, so it stays in the stage and a commit takes it"})
+	}
+	return result, nil
 }
 
 func (h *History) checkStagePaths(paths tree.Paths, base, view Checkpoint) error {

@@ -172,6 +172,9 @@ func (h *History) takeOver(real tree.Entry, prune bool) error {
 	}
 	view := d.head
 	if view.Root, err = f.View(base); err == nil {
+		if f.StrandsIndex(base, d.head.Root, view.Root) {
+			h.notify("warning: git's HEAD has followed the workspace, but stage %s has staged changes of its own; run `git reset` in it, or its next git commit takes back the workspace's", h.Stage)
+		}
 		err = h.moveBase(d, base, view, false)
 	}
 	if err == nil {

@@ -79,6 +79,18 @@ func (v *Views) Of(c Checkpoint) (*stage.Folder, error) {
 	})
 }
 
+// AddUnsaved adds to the view of c, a checkpoint of a stage, the files that the stage has
+// written and history leaves out.
+func (v *Views) AddUnsaved(name string, c Checkpoint) error {
+	return v.h.locked(func() error {
+		s, err := v.h.log.stage(name)
+		if err != nil {
+			return err
+		}
+		return v.folder.ShowUnsaved(v.h.folderOf(s), c.Root)
+	})
+}
+
 // over restores c in a tree, after taking the shared git folder out of it.
 func (v *Views) over(present tree.Entry, c *Checkpoint) (_ tree.Entry, err error) {
 	if c.Root, err = v.h.withoutSharedGit(c.Root); err != nil {

@@ -201,6 +201,8 @@ func (m *Merger) conflict(s sides, how manner, reason string) (tree.Entry, error
 		return s.present, nil
 	case how != lenient:
 		m.Conflicts = append(m.Conflicts, Note{s.path, reason})
+	case !m.Force && m.forward:
+		m.keep(sides{path: m.rebuildable}, "files in it that both sides changed; for the stage's, undo the commit and repeat it with --force")
 	case !m.Force:
 		m.keep(sides{path: m.rebuildable}, "files in it that were changed again since; --force takes those back too")
 	}

@@ -52,9 +52,6 @@ func (s *supervisor) enterStage(config history.Config) (err error) {
 	}
 	f.view = View{s.history.StageFolder()}
 	f.overlay, s.follower = !f.view.folder.IsCopy(), f
-	if config.SharedGit != "" {
-		s.notify("this worktree's git folder lies outside the workspace, so in a stage it is read-only")
-	}
 	return nil
 }
 
@@ -82,6 +79,9 @@ func (s *supervisor) followWorkspace() (stop func()) {
 	f := s.follower
 	if f == nil {
 		return func() {}
+	}
+	if sharedGit(s.Path) != "" {
+		s.notify("this worktree's git folder lies outside the workspace, so in a stage it is read-only")
 	}
 	if f.overlay {
 		s.history.Mounted(s.cage.Root() + s.Path)
@@ -177,7 +177,11 @@ func (s *supervisor) workspaceNews(e agent.Event) string {
 	if f.untold = nil; len(paths) == 0 {
 		return ""
 	}
+	git := ""
+	if slices.Contains(paths, ".git") {
+		git = " If you have staged changes in git, HEAD may have moved from under them: run `git reset` and stage them again before you commit."
+	}
 	return "[belay] You are working in a stage, and someone has changed the real workspace: " + listPaths(paths) + ". " +
 		"The files that you have not written show the new content, so read them again before you rely on them. " +
-		"The others are merged when the stage is committed."
+		"The others are merged when the stage is committed." + git
 }

@@ -48,7 +48,11 @@ func (w *Workspace) verdictOn(ctx context.Context, c history.Checkpoint, t verif
 		if views, err = quiet.Views(); err != nil {
 			return View{}, err
 		}
-		return views.Of(c)
+		view, err := views.Of(c)
+		if err == nil && w.Stage != "" {
+			err = views.AddUnsaved(w.Stage, c)
+		}
+		return view, err
 	})
 	v := t.Verifier
 	v.Run = func(ctx context.Context, stdout, stderr io.Writer) (int, error) {

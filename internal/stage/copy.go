@@ -41,7 +41,7 @@ func copyWorkspace(workspace, dir string) error {
 	partial := filepath.Join(dir, copyName+goneSuffix)
 	err := copyEntry(unix.AT_FDCWD, workspace, unix.AT_FDCWD, partial)
 	if err == nil {
-		err = os.WriteFile(filepath.Join(dir, copiedName), nil, 0o600)
+		err = os.WriteFile(filepath.Join(dir, copiedName), listFolders(partial), 0o600)
 	}
 	if err != nil {
 		return errors.Join(err, removeAll(partial))
@@ -154,7 +154,7 @@ func descend(root, path string, create bool) (*os.File, error) {
 	return dir, err
 }
 
-func carry(files, workspace, path, temp string) error {
+func carry(files, workspace, path, temp string, durable bool) error {
 	from, err := descend(files, path, false)
 	if err != nil {
 		return err
@@ -177,6 +177,9 @@ func carry(files, workspace, path, temp string) error {
 	}
 	if err := copyEntry(fd(from), name, fd(to), temp); err != nil {
 		return err
+	}
+	if !durable {
+		return unix.Renameat(fd(to), temp, fd(to), name)
 	}
 	// The stage's copy may be removed next, and history has none.
 	if file, err := openAt(fd(to), temp, unix.O_RDONLY, 0); err == nil {

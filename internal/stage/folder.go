@@ -20,7 +20,7 @@ const (
 	// bootName holds the id of the boot in which the files were last known to be whole.
 	// They are never synced, so after any other they may not be.
 	bootName = "boot"
-	// copiedName was made just after the copy.
+	// copiedName was made just after the copy, and lists its folders.
 	copiedName = "copied"
 	// goneSuffix marks what is being removed.
 	goneSuffix = ".gone"

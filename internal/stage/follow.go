@@ -21,6 +21,10 @@ func (f *Folder) Follow(base, real tree.Entry) (tree.Entry, error) {
 		return f.followInCopy(base, real)
 	}
 	f.Behind = false
+	base, err := f.followIndex(base, real)
+	if err != nil {
+		return base, err
+	}
 	next, err := f.layers.rebase(base, real, f.scanned)
 	if err != nil || f.Mounted == "" {
 		return next, err
@@ -39,6 +43,58 @@ func (f *Folder) Follow(base, real tree.Entry) (tree.Entry, error) {
 		return next, err
 	}
 	return f.Trees.SetAll(next, stuck)
+}
+
+const gitIndex = ".git/index"
+
+// followIndex is Prune for git's index while the overlay is mounted. `git status` rewrites
+// it, and left behind a branch that follows, it would make the stage's next commit take
+// back the workspace's.
+func (f *Folder) followIndex(base, real tree.Entry) (tree.Entry, error) {
+	own, _ := f.Trees.Lookup(f.scanned, gitIndex)
+	if f.Mounted == "" || own.Kind != tree.File {
+		return base, nil
+	}
+	was, _ := f.Trees.Lookup(base, gitIndex)
+	now, _ := f.Trees.Lookup(real, gitIndex)
+	if own, _ = unmarked(own); now.Kind != tree.File || !f.indexDiffers(was, now) || f.indexDiffers(was, own) {
+		return base, nil
+	}
+	edit := map[string]tree.Entry{gitIndex: now}
+	view, err := f.View(base)
+	if err != nil {
+		return base, err
+	}
+	next, err := f.Trees.SetAll(view, edit)
+	// git trusts the entries that are older than the index, so that keeps its time.
+	if err != nil || problem(f.Trees.Apply(f.Mounted+"/.", tree.Plan{From: view, To: next, RecordedTimes: true, Temp: tempPrefix})) != nil {
+		return base, err
+	}
+	if f.scanned, err = f.Trees.SetAll(f.scanned, edit); err != nil {
+		return base, err
+	}
+	return f.Trees.SetAll(base, edit)
+}
+
+func (f *Folder) indexDiffers(a, b tree.Entry) bool {
+	return merge.Significant(f.Trees, tree.Change{Path: gitIndex, From: a, To: b})
+}
+
+// StrandsIndex reports whether following, from the view before to after over base, has moved
+// git's HEAD from under an index in which the stage has changes.
+func (f *Folder) StrandsIndex(base, before, after tree.Entry) bool {
+	at := func(root tree.Entry, path string) tree.Entry {
+		e, _ := f.Trees.Lookup(root, path) // it only decides on a warning
+		return e
+	}
+	head := at(after, ".git/HEAD")
+	if head.Kind != tree.File || head.Size > 4096 {
+		return false
+	}
+	text, _ := f.Trees.ReadFile(head)
+	branch, named := strings.CutPrefix(strings.TrimSpace(string(text)), "ref: ")
+	moved := at(before, ".git/HEAD").Ref != head.Ref || named && at(before, ".git/"+branch).Ref != at(after, ".git/"+branch).Ref
+	return moved && f.indexDiffers(at(base, gitIndex), at(after, gitIndex))
 }
 
 func shows(path string, e tree.Entry) bool {

@@ -2,9 +2,13 @@ package stage
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
 	"time"
 
 	"github.com/belay-sh/belay/internal/tree"
@@ -25,19 +29,21 @@ func (f *Folder) Unsaved(view tree.Entry) (list []Unsaved, err error) {
 	if info, err := os.Lstat(f.path(copiedName)); err == nil {
 		copied = info.ModTime()
 	}
-	files, isCopy := f.Files(), f.IsCopy()
+	files, isCopy, inPlace := f.Files(), f.IsCopy(), f.foldersInPlace()
 	note := func(name string, d fs.DirEntry, err error) error {
-		if err != nil || d.IsDir() {
-			return err
+		var own fs.FileInfo
+		if err == nil && !d.IsDir() {
+			own, err = d.Info()
 		}
-		own, err := d.Info()
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) { // the stage may be running
+			return nil
+		} else if err != nil || d.IsDir() {
 			return err
 		}
 		u := Unsaved{Path: name[len(files)+1:], Deletes: own.Mode()&fs.ModeCharDevice != 0}
 		real, err := os.Lstat(filepath.Join(f.Workspace, u.Path))
 		switch u.Replaces = err == nil; {
-		case isCopy && !tree.ChangeTime(own).After(copied):
+		case isCopy && !tree.ChangeTime(own).After(copied) && inPlace(filepath.Dir(u.Path)):
 		case u.Deletes && !u.Replaces, !u.Deletes && own.Mode().Type()&^fs.ModeSymlink != 0:
 		case u.Replaces && real.Mode() == own.Mode() && real.Size() == own.Size() && real.ModTime().Equal(own.ModTime()):
 		default:
@@ -67,10 +73,68 @@ func (f *Folder) Unsaved(view tree.Entry) (list []Unsaved, err error) {
 	return list, walk(files, view)
 }
 
+// folderKey is the same for as long as the folder at path is neither moved nor replaced.
+func folderKey(root, path string) string {
+	info, err := os.Lstat(filepath.Join(root, path))
+	if err != nil {
+		return path
+	}
+	return fmt.Sprintf("%d %s", info.Sys().(*syscall.Stat_t).Ino, path)
+}
+
+func listFolders(root string) (list []byte) {
+	// One that is missed only has its files compared with the workspace's.
+	_ = filepath.WalkDir(root, func(name string, d fs.DirEntry, err error) error {
+		if err == nil && d.IsDir() {
+			path := filepath.Clean("." + name[len(root):])
+			list = append(append(list, folderKey(root, path)...), 0)
+		}
+		return nil
+	})
+	return list
+}
+
+// foldersInPlace tells the folders of a copy that are still where they were copied to.
+// Moving one leaves no mark on the files in it.
+func (f *Folder) foldersInPlace() func(path string) bool {
+	keys := sync.OnceValue(func() map[string]bool {
+		list, _ := os.ReadFile(f.path(copiedName))
+		keys := map[string]bool{}
+		for key := range strings.SplitSeq(string(list), "\x00") {
+			keys[key] = true
+		}
+		return keys
+	})
+	return func(path string) bool { return keys()[folderKey(f.path(copyName), path)] }
+}
+
+// ShowUnsaved makes a view that is not in use show the files that a commit of stage would copy.
+func (f *Folder) ShowUnsaved(stage *Folder, view tree.Entry) error {
+	list, err := stage.Unsaved(view)
+	for _, u := range list {
+		if u.Deletes {
+			continue
+		}
+		// This also proves that no symlink leads out of the view.
+		dir, err := descend(f.Files(), u.Path, true)
+		if err == nil {
+			closeAll(dir)
+			err = removeAll(filepath.Join(f.Files(), u.Path))
+		}
+		if err == nil {
+			err = carry(stage.Files(), f.Files(), u.Path, tempPrefix+"unsaved", false)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("copy %q, which history leaves out: %w", u.Path, err)
+		}
+	}
+	return err
+}
+
 // Carry copies a file that Unsaved listed into the workspace, by way of the name temp. It
 // replaces nothing, and can be repeated.
 func (f *Folder) Carry(path, temp string) error {
-	err := carry(f.Files(), f.Workspace, path, temp)
+	err := carry(f.Files(), f.Workspace, path, temp, true)
 	if errors.Is(err, fs.ErrExist) {
 		return errors.New("something that belay has not saved is in its place")
 	}
