@@ -44,16 +44,23 @@ const (
 type Rules struct{ Allow, Ask, Deny []string }
 
 // Judge returns the action, and the pattern that gave it unless the default did.
-// The longest pattern wins, and of equals the strictest.
+// The longest pattern wins, and of equals the strictest. But one that asks about every
+// update of a ref does not lift a ban on rewriting or deleting.
 func (r Rules) Judge(u Update) (action Action, pattern string) {
 	action, longest := Ask, -1
 	if u.Change >= Create && !u.Default && isPlainBranch(u.Ref) {
 		action = Allow
 	}
+	banned := false
 	for a, patterns := range [...][]string{Deny: r.Deny, Ask: r.Ask, Allow: r.Allow} {
 		for _, p := range patterns {
-			if mark, glob := split(p); covers(Action(a), mark, glob, u) && len(glob)-strings.Count(glob, "*") > longest {
-				action, pattern, longest = Action(a), p, len(glob)-strings.Count(glob, "*")
+			mark, glob := split(p)
+			if !covers(Action(a), mark, glob, u) || banned && Action(a) == Ask && mark == "" {
+				continue
+			}
+			banned = banned || Action(a) == Deny && mark != ""
+			if length := len(glob) - strings.Count(glob, "*"); length > longest {
+				action, pattern, longest = Action(a), p, length
 			}
 		}
 	}

@@ -2,6 +2,8 @@ package refs
 
 import (
 	"os/exec"
+	"regexp"
+	"strings"
 	"testing"
 )
 
@@ -35,6 +37,11 @@ func TestJudge(t *testing.T) {
 		{wide, "tags/v1", Rewrite, Ask},
 		{Rules{Allow: []string{"main"}}, "heads/main", Advance, Allow},
 		{Rules{Allow: []string{"main"}}, "heads/main", Rewrite, Ask},
+		{Rules{Ask: []string{"release/*"}, Deny: []string{":*"}}, "heads/release/1", Delete, Deny},
+		{Rules{Ask: []string{"release/*"}, Deny: []string{"+*"}}, "heads/release/1", Rewrite, Deny},
+		{Rules{Ask: []string{"release/*"}, Deny: []string{"+*"}}, "heads/release/1", Advance, Ask},
+		{Rules{Ask: []string{":release/*"}, Deny: []string{":*"}}, "heads/release/1", Delete, Ask},
+		{Rules{Ask: []string{"release/*"}, Deny: []string{"*"}}, "heads/release/1", Advance, Ask},
 		{Rules{Allow: []string{"x"}, Deny: []string{"x"}}, "heads/x", Create, Deny},
 	} {
 		u := Update{Ref: "refs/" + c.ref, Change: c.change, Default: c.ref == "heads/main"}
@@ -54,4 +61,31 @@ func TestValidAgreesWithGit(t *testing.T) {
 			t.Errorf("%q: git says %v", name, want)
 		}
 	}
+}
+
+func FuzzPattern(f *testing.F) {
+	f.Add("+agent/*", "refs/heads/agent/x")
+	f.Add(":refs/*/a*a", "refs/tags/a")
+	f.Add("*", "refs/heads/main")
+	f.Fuzz(func(t *testing.T, pattern, ref string) {
+		if !ValidPattern(pattern) || !Valid(ref) {
+			return
+		}
+		_, glob := split(pattern)
+		re, err := regexp.Compile("^" + strings.ReplaceAll(regexp.QuoteMeta(glob), `\*`, ".*") + "$")
+		if err == nil && strings.ToValidUTF8(ref, "") == ref && match(glob, ref) != re.MatchString(ref) {
+			t.Fatalf("%q on %q differs from %s", pattern, ref, re)
+		}
+		for change := range Advance + 1 {
+			u, both := Update{Ref: ref, Change: change, Default: true}, []string{pattern}
+			if action, _ := (Rules{Allow: both}).Judge(u); action == Allow && strings.Contains(pattern, "*") {
+				t.Fatalf("%q opens the default branch", pattern)
+			}
+			if _, denies := (Rules{Deny: both}).Judge(u); denies != "" {
+				if action, _ := (Rules{Allow: both, Ask: both, Deny: both}).Judge(u); action != Deny {
+					t.Fatalf("%q in every list gives %d for %+v", pattern, action, u)
+				}
+			}
+		}
+	})
 }
