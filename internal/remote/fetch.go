@@ -6,10 +6,12 @@ import (
 	"io"
 	"slices"
 	"strings"
+
+	"github.com/belay-sh/belay/internal/gitfile"
 )
 
-// maxPrefixes bounds the first request of a fetch, which has six for each ref named.
-const maxPrefixes = 6000
+// maxPart is about how much of a fetch's request is held back at a time.
+const maxPart = 256 << 10
 
 var errEnding = errors.New("the run is ending")
 
@@ -29,37 +31,111 @@ func (m *Mirror) Fetch(client io.ReadWriter) (err error) {
 	if err := m.prepare(); err != nil {
 		return err
 	}
-	// The first request says which refs are wanted, so only then is the mirror updated.
 	cmd := m.command([]string{"GIT_PROTOCOL=version=2"}, "upload-pack", "--strict", "--timeout=600", ".")
-	input, feed := io.Pipe()
 	cmd.Stdout = client
-	served := make(chan error, 1)
+	input, feed := io.Pipe()
+	defer func() { _ = input.Close() }()
+	failed := make(chan error, 1)
 	go func() {
-		served <- m.feed(cmd, input)
-		_ = input.Close()
+		if err := m.relay(client, feed); !errors.Is(err, io.EOF) {
+			failed <- err
+		}
+		_ = feed.Close()
 	}()
+	err = m.feed(cmd, input)
+	select {
+	case err = <-failed:
+	default:
+	}
+	return err
+}
 
-	var first bytes.Buffer
-	lines, err := readSection(io.TeeReader(client, &first), maxPrefixes)
-	if slices.Contains(lines, "command=ls-refs") {
-		var prefixes []string
-		for _, line := range lines {
-			if prefix, ok := strings.CutPrefix(line, "ref-prefix "); ok {
-				prefixes = append(prefixes, prefix)
+// relay passes a client's requests on, each once the mirror has what it asks for.
+func (m *Mirror) relay(client io.Reader, server io.Writer) error {
+	for synced := false; ; {
+		var raw bytes.Buffer
+		part, err := readPart(io.TeeReader(client, &raw))
+		if err != nil {
+			return err
+		}
+		leave := m.enter()
+		if leave == nil {
+			return errEnding
+		}
+		if part.lists {
+			synced, err = true, m.sync(part.prefixes)
+		} else {
+			err = m.obtain(part.wants, synced)
+		}
+		if leave(); err != nil {
+			return err
+		}
+		if _, err := raw.WriteTo(server); err != nil {
+			return io.EOF // the server has ended, and says why
+		}
+	}
+}
+
+// A part is a request, or as much of a long one as is held back.
+type part struct {
+	lists           bool // it asks for refs
+	prefixes, wants []string
+}
+
+func readPart(r io.Reader) (p part, _ error) {
+	for total := 0; total < maxPart; {
+		line, size, err := readPacket(r)
+		if err != nil || size == flushSize {
+			return p, err
+		}
+		total += max(size, 4)
+		switch word, value, _ := strings.Cut(line, " "); word {
+		case "command=ls-refs":
+			p.lists = true
+		case "ref-prefix":
+			p.lists, p.prefixes = true, append(p.prefixes, value)
+		case "want":
+			if id, ok := gitfile.ParseID(value); ok {
+				p.wants = append(p.wants, id.String())
 			}
 		}
-		err = m.sync(prefixes)
 	}
-	if err != nil {
-		_ = feed.Close()
-		if failure := <-served; errors.Is(err, io.EOF) {
-			return failure
+	return p, nil
+}
+
+// obtain fetches those of the objects that the mirror lacks. A client that names them
+// by id, as a partial clone does, may not have asked for any ref.
+func (m *Mirror) obtain(ids []string, synced bool) error {
+	ids, err := m.missing(ids)
+	if len(ids) > 0 && !synced {
+		// Not every server gives an object by its id.
+		if err = m.sync(nil); err == nil {
+			ids, err = m.missing(ids)
 		}
+	}
+	if err != nil || len(ids) == 0 {
 		return err
 	}
-	go func() {
-		_, err := io.Copy(feed, io.MultiReader(&first, client))
-		_ = feed.CloseWithError(err)
-	}()
-	return <-served
+	return m.locked(func() error {
+		_, err := m.run(nil, slices.Concat([]string{"fetch", "--quiet", "--no-tags", "--no-recurse-submodules", upstream}, ids)...)
+		return err
+	})
+}
+
+func (m *Mirror) missing(ids []string) (missing []string, _ error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	var out bytes.Buffer
+	cmd := m.command(nil, "cat-file", "--batch-check=%(objectname)", "--buffer")
+	cmd.Stdin, cmd.Stdout = strings.NewReader(strings.Join(ids, "\n")+"\n"), &out
+	if err := m.explain(cmd, cmd.Run()); err != nil {
+		return nil, err
+	}
+	for line := range strings.Lines(out.String()) {
+		if id, ok := strings.CutSuffix(line, " missing\n"); ok {
+			missing = append(missing, id)
+		}
+	}
+	return missing, nil
 }

@@ -41,6 +41,9 @@ type Config struct {
 	Includes []string
 	// SHA256 is set if that repository names objects so.
 	SHA256 bool
+	// Check returns why a URL may not be used. It is given what the user's insteadOf
+	// settings make of URL.
+	Check func(url string) error
 	// Clean makes text from the remote fit to show.
 	Clean func(string) string
 }
@@ -130,6 +133,9 @@ func (m *Mirror) prepare() error {
 	if err := m.findGit(); err != nil {
 		return err
 	}
+	if err := m.checkRewritten(); err != nil {
+		return err
+	}
 	listing, err := m.run(nil, "ls-remote", "--symref", upstream)
 	if err != nil {
 		return err
@@ -141,6 +147,19 @@ func (m *Mirror) prepare() error {
 		}
 	}
 	m.defaults = defaults
+	return nil
+}
+
+func (m *Mirror) checkRewritten() error {
+	for _, side := range []string{"--no-push", "--push"} {
+		out, err := m.run(nil, "remote", "get-url", side, upstream)
+		if url := strings.TrimSuffix(out, "\n"); err == nil && url != m.URL {
+			err = m.Check(url)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

@@ -15,32 +15,49 @@ const flush = "0000"
 
 var errProtocol = errors.New("this is not git's protocol")
 
+// The sizes that stand for a packet with no text.
+const (
+	flushSize     = 0
+	delimiterSize = 1
+)
+
+// readPacket returns a packet's line and its size as sent, or io.EOF if there is none.
+func readPacket(r io.Reader) (line string, size int, _ error) {
+	var head [4]byte
+	if _, err := io.ReadFull(r, head[:]); errors.Is(err, io.EOF) {
+		return "", 0, io.EOF
+	} else if err != nil {
+		return "", 0, errProtocol
+	}
+	n, err := strconv.ParseUint(string(head[:]), 16, 16)
+	if size = int(n); err != nil || size == 2 || size == 3 || size > maxPacket+4 {
+		return "", 0, errProtocol
+	}
+	data := make([]byte, max(size-4, 0))
+	if _, err := io.ReadFull(r, data); err != nil {
+		return "", 0, errProtocol
+	}
+	return strings.TrimSuffix(string(data), "\n"), size, nil
+}
+
 // readSection returns the lines up to a flush packet, or io.EOF if there is nothing
 // at all. It reads no further than that.
 func readSection(r io.Reader, maxLines int) (lines []string, err error) {
 	for total := 0; ; {
-		var head [4]byte
-		if _, err := io.ReadFull(r, head[:]); errors.Is(err, io.EOF) && total == 0 {
-			return nil, io.EOF
-		} else if err != nil {
-			return nil, errProtocol
+		line, size, err := readPacket(r)
+		if errors.Is(err, io.EOF) && total > 0 {
+			err = errProtocol
 		}
-		size, err := strconv.ParseUint(string(head[:]), 16, 16)
-		switch total += max(int(size), 4); {
-		case err != nil || size == 2 || size == 3 || size > maxPacket+4:
-			return nil, errProtocol
-		case size == 0:
+		switch total += max(size, 4); {
+		case err != nil:
+			return nil, err
+		case size == flushSize:
 			return lines, nil
 		case len(lines) == maxLines || total > 256*maxLines+maxPacket:
 			return nil, fmt.Errorf("a request names at most %d refs; send them in parts", maxLines)
-		case size == 1: // a delimiter
-			continue
+		case size != delimiterSize:
+			lines = append(lines, line)
 		}
-		data := make([]byte, size-4)
-		if _, err := io.ReadFull(r, data); err != nil {
-			return nil, errProtocol
-		}
-		lines = append(lines, strings.TrimSuffix(string(data), "\n"))
 	}
 }
 

@@ -69,10 +69,24 @@ func (s *supervisor) remoteURLs(name string, config remote.Config) (fetch, push 
 	case len(pushURLs) > 1:
 		return "", "", errors.New("it pushes to several URLs; make a remote for each")
 	}
+	if slices.ContainsFunc(slices.Concat(urls, pushURLs), holdsLogin) {
+		s.notify(fmt.Sprintf("the URL of the remote %s holds a login, which the cage can read in the repository's config; move it to a credential helper", name))
+	}
 	if fetch, err = s.checkURL(urls[0]); err == nil {
 		push, err = s.checkURL(pushURLs[0])
 	}
 	return fetch, push, err
+}
+
+// holdsLogin reports whether a URL has a password, or a token in place of the user's name.
+func holdsLogin(address string) bool {
+	const minToken = 32
+	u, err := url.Parse(address)
+	if err != nil {
+		return false
+	}
+	password, _ := u.User.Password()
+	return password != "" || strings.HasPrefix(u.Scheme, "http") && len(u.User.Username()) >= minToken
 }
 
 // checkURL makes a local path absolute. Git runs the hooks of a repository there, so
@@ -120,6 +134,10 @@ func (s *supervisor) mirrorConfig() (remote.Config, error) {
 	config := remote.Config{
 		Dir: s.mirrorsDir(), Env: append(os.Environ(), "PATH="+strings.Join(s.safePath(), ":")),
 		SHA256: slices.Contains(format.Present, "sha256"), Clean: func(text string) string { return printable(redact(text)) },
+		Check: func(address string) error {
+			_, err := s.checkURL(address)
+			return err
+		},
 	}
 	read := func(name string) []byte {
 		if s.cageMayWrite(name) {
