@@ -160,6 +160,10 @@ func TestBuiltIns(t *testing.T) {
 			"@a:registry=https://a.test/npm/\nregistry=http://b.test:81\n",
 		}},
 		{Definition{Name: "npm"}, "NPM_TOKEN=$", "", []string{"registry.npmjs.org:443/ Authorization: Bearer SECRET", "NPM_TOKEN=belay-placeholder-npm"}},
+		{Definition{Name: "npm"}, "", "@a:registry=https://u:" + fakeSecret + "@a.test/npm/", []string{
+			"a.test:443/npm Authorization: Basic u:SECRET", "@a:registry=https://a.test/npm/",
+		}},
+		{Definition{Name: "npm"}, "NPM_TOKEN=$", "@a:registry=https://u:%" + fakeSecret + "%@a.test", []string{"!percent-encode"}},
 		{Definition{Name: "npm"}, "", "", []string{"!npm login"}},
 		{Definition{Name: "pypi"}, "PIP_INDEX_URL=https://u:$@a.test/r/simple/ UV_INDEX=mine=https://$@b.test/simple", "", []string{
 			"a.test:443/r Authorization: Basic u:SECRET", "b.test:443/ Authorization: Basic SECRET:",
@@ -234,4 +238,22 @@ func TestTrust(t *testing.T) {
 	if got := m.ExtraRoots(); got != usual+company {
 		t.Errorf("belay itself would trust %q", got)
 	}
+}
+
+func FuzzIndexes(f *testing.F) {
+	f.Add("https://u:", "@a.test/simple")
+	f.Add("direct|mine=http://", "@a.test:81/go,https://b.test")
+	f.Fuzz(func(t *testing.T, before, after string) {
+		s, err := Open([]Definition{{Name: "go"}}, Machine{Env: []string{"GOPROXY=" + before + fakeSecret + after}})
+		if err != nil {
+			if strings.Contains(err.Error(), fakeSecret) {
+				t.Errorf("the error has the secret: %v", err)
+			}
+			return
+		}
+		lent := slices.ContainsFunc(s.Loans, func(l *Loan) bool { return l.Secret.Reveal() == fakeSecret })
+		if lent && !strings.Contains(before+after, "fake") && strings.Contains(fmt.Sprint(s.Env), fakeSecret) {
+			t.Errorf("the cage gets %q", s.Env)
+		}
+	})
 }

@@ -142,3 +142,23 @@ func TestParseRemote(t *testing.T) {
 		}
 	}
 }
+
+func FuzzSearch(f *testing.F) {
+	for _, search := range []string{"repo:acme/kit (a OR b)", `"a" repo:acme/kit`, "repo:acme/kit (a)OR(b)"} {
+		f.Add(search)
+	}
+	g := &gitHub{owner: "acme", name: "kit"}
+	f.Fuzz(func(t *testing.T, search string) {
+		if !g.confines(search) {
+			return
+		}
+		if !strings.Contains(" "+strings.ToLower(search)+" ", " repo:acme/kit ") {
+			t.Errorf("%q passes without the scope", search)
+		}
+		for _, wider := range []string{search + " OR a", "a OR " + search, "NOT " + search, "(" + search + ")", search + " repo:a/b"} {
+			if g.confines(wider) {
+				t.Errorf("%q passes", wider)
+			}
+		}
+	})
+}

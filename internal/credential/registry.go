@@ -31,10 +31,20 @@ func (s *Set) addNPM(d Definition, m Machine) error {
 	}
 	settings := parseNPMConfig(text, m.getenv)
 	registries, shown := []string{}, ""
+	var withLogin []url.URL
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		if u, err := url.Parse(settings[name]); err == nil && u.User == nil && (name == "registry" || name[0] == '@' && strings.HasSuffix(name, ":registry")) {
-			registries, shown = append(registries, settings[name]), shown+name+"="+settings[name]+"\n"
+		if name != "registry" && (name[0] != '@' || !strings.HasSuffix(name, ":registry")) {
+			continue
 		}
+		// None may be left out, or npm would look for its packages in the public registry.
+		u, err := url.Parse(settings[name])
+		if err != nil {
+			return fmt.Errorf("%s in %q is not a URL; percent-encode the password in it", name, path)
+		} else if u.User != nil {
+			withLogin, u.User = append(withLogin, *u), nil
+			settings[name] = u.String()
+		}
+		registries, shown = append(registries, settings[name]), shown+name+"="+settings[name]+"\n"
 	}
 	s.Files = append(s.Files, File{"npmrc", shown, []string{"NPM_CONFIG_USERCONFIG", "npm_config_userconfig"}})
 	// An audit is a POST that changes nothing. The exclusions are the account's.
@@ -56,6 +66,15 @@ func (s *Set) addNPM(d Definition, m Machine) error {
 				scheme = "http:"
 			}
 			if err := s.lend(d, Loan{Secret: secret}, []string{scheme + where}, header, allow...); err != nil {
+				return err
+			}
+		}
+		for _, u := range withLogin {
+			secret, header, err := takeLogin(&u, fmt.Sprintf("a login in %q", path))
+			if err == nil {
+				err = s.lend(d, Loan{Secret: secret}, []string{u.String()}, header, allow...)
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -135,6 +154,18 @@ func npmLogin(name string, settings map[string]string) (where, login, header str
 
 func basic(user string) string { return "Authorization: Basic " + user + ":" + hole }
 
+// takeLogin removes a URL's login. With no password, the name is the secret.
+func takeLogin(u *url.URL, source string) (secret Secret, header string, err error) {
+	header = basic(u.User.Username())
+	login, _ := u.User.Password()
+	if login == "" {
+		login, header = u.User.Username(), "Authorization: Basic "+hole+":"
+	}
+	u.User = nil
+	secret, err = newSecret(login, source)
+	return secret, header, err
+}
+
 func (s *Set) addPyPI(d Definition, m Machine) error {
 	return s.addIndexes(d, m, basic("__token__"), "PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
 }
@@ -164,16 +195,10 @@ func (s *Set) addIndexes(d Definition, m Machine, header string, variables ...st
 			} else if u.User == nil {
 				continue
 			}
-			header := basic(u.User.Username())
-			login, _ := u.User.Password()
-			if login == "" {
-				login, header = u.User.Username(), "Authorization: Basic "+hole+":"
-			}
-			secret, err := newSecret(login, "a login in "+variable)
+			secret, header, err := takeLogin(u, "a login in "+variable)
 			if err != nil {
 				return err
 			}
-			u.User = nil
 			list = strings.Replace(list, entry, u.String(), 1)
 			// An index's files lie beside its listing.
 			site := strings.TrimSuffix(strings.TrimSuffix(strings.TrimRight(u.String(), "/"), "/simple"), "/+simple")
