@@ -31,24 +31,43 @@ func (w *Workspace) CollectMirrors(dryRun bool) (int, error) {
 // first checkpoint.
 func (s *supervisor) usersSetting(key string) ([]string, error) {
 	setting, err := s.history.GitSetting(key)
-	if err != nil || slices.Equal(setting.Present, setting.Users) {
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Equal(setting.Present, setting.Users) {
+		shown, id, err := s.holdSetting(key, setting.Present)
+		if id == "" {
+			return setting.Present, err
+		}
+		s.notify(fmt.Sprintf("a run has set %s to %q, so belay goes by what you had; `belay approve %s` accepts the change", key, shown, id))
+	}
+	if s.setElsewhere(key, setting.Users) {
+		shown, id, err := s.holdSetting(key, setting.Users)
+		if id != "" {
+			err = fmt.Errorf("%s became %q during a run in another worktree; set it back, or accept it with `belay approve %s`", key, shown, id)
+		}
 		return setting.Users, err
 	}
-	shown := s.audit.Redact(printable(cut(strings.Join(setting.Present, " "), 500)))
+	return setting.Users, nil
+}
+
+// holdSetting returns the id under which a run's setting is held, or none if the user
+// has approved it, which then lasts.
+func (s *supervisor) holdSetting(key string, values []string) (shown, id string, err error) {
+	shown = s.audit.Redact(printable(cut(strings.Join(values, " "), 500)))
 	r := audit.Record{
 		Kind: audit.Git, Verdict: audit.Ask, Subject: fmt.Sprintf("use %s = %q", key, shown), Reason: "a run set it",
-		Key: audit.KeyOf(audit.Git, append([]string{key}, setting.Present...)...),
+		Key: audit.KeyOf(audit.Git, append([]string{key}, values...)...),
 	}
 	approvals := s.audit.Log.Approvals()
 	if i := slices.IndexFunc(approvals, func(a audit.Approval) bool { return a.Key == r.Key }); i >= 0 {
 		if !approvals[i].Always {
 			err = s.audit.Log.Approve(audit.Approval{Time: time.Now(), Kind: r.Kind, Subject: r.Subject, Key: r.Key, Always: true})
 		}
-		return setting.Present, err
+		return shown, "", err
 	}
 	s.audit.Add(r)
-	s.notify(fmt.Sprintf("a run has set %s to %q, so belay goes by what you had; `belay approve %s` accepts the change", key, shown, audit.ID(r.Key)))
-	return setting.Users, nil
+	return shown, audit.ID(r.Key), nil
 }
 
 // remoteURLs returns where a remote is fetched from and pushed to.

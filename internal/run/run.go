@@ -173,6 +173,8 @@ func (w *Workspace) Run(cmd Command) (Outcome, error) {
 	outcome, runErr := failed, error(nil)
 	if err := s.checkOrigin(); err != nil {
 		runErr = err
+	} else if err := s.noteURLs(); err != nil {
+		runErr = err
 	} else if err := s.openRemotes(); err != nil {
 		runErr = err
 	} else if stop, err := s.seal(built); err != nil {
