@@ -134,8 +134,12 @@ func (a *app) sayRolledBack(stage string, outcome run.Outcome, r *history.Result
 	a.sayList("left as it is", noteLines(r.Kept))
 	a.sayList("NOT rolled back", noteLines(r.Failed))
 	a.sayCaveats(r)
+	deed := "rolled the work back"
+	if len(r.Failed) > 0 {
+		deed += " in part"
+	}
 	a.say("run %s: step %d %s\n`%s diff --run %[1]s%[5]s` shows the attempt, `%[4]s undo %[2]d%[5]s` brings it back",
-		outcome.Run, r.Step.ID, strings.Replace(r.Step.Label, "roll back", "rolled the work back", 1), a.belay(), stage)
+		outcome.Run, r.Step.ID, strings.Replace(r.Step.Label, "roll back", deed, 1), a.belay(), stage)
 }
 
 func (a *app) sayCommitted(stage string, outcome run.Outcome, r *history.Result) (settled bool) {

@@ -63,7 +63,7 @@ func EnterStage(config Config, mounter stage.Mounter, changed func()) (staged *H
 // probe finds out, while the workspace is scanned, why no overlay can be had.
 func (h *History) probe(mounter stage.Mounter) func() error {
 	if mounter == nil {
-		return func() error { return errors.New("the landlock tier has no mounts") }
+		return func() error { return errors.New("this tier has no mounts") }
 	}
 	result := sync.OnceValue(func() error { return stage.Probe(h.Workspace, h.stagesDir(), mounter) })
 	go func() { _ = result() }()
