@@ -95,10 +95,13 @@ func injectClaude(l Launch) (in Injection, err error) {
 	for _, key := range claudeProfile().Keys {
 		in.KeyURLs[key] = in.URLs
 	}
-	if claudeProfile().IsChore(l.Args) {
-		return in, nil
-	}
+	// The view of background agents starts conversations of its own.
+	dispatches := len(l.Args) > 0 && l.Args[0] == "agents" && !slices.Contains(l.Args, "--json") && !claudeProfile().IsChore(l.Args[1:])
 	switch {
+	case claudeProfile().IsChore(l.Args) && !dispatches:
+		return in, nil
+	case dispatches && !l.Mounts:
+		return in, errors.New("the sessions that `claude agents` starts would lack belay's hooks in the landlock tier; use --cage full")
 	case lastIsTrue(managed, "disableAllHooks"):
 		in.Notices = append(in.Notices, "warning: the administrator's settings turn Claude Code's hooks off, so only the cage and the guard at exec apply")
 		return in, nil
@@ -110,7 +113,7 @@ func injectClaude(l Launch) (in Injection, err error) {
 		s := claudeSettings{}
 		addClaudeHooks(s, l, owners)
 		in.Files = append(in.Files, File{claudeManaged + ".d/zz-belay.json", encodeClaudeSettings(s)})
-		if given != "" || lastIsTrue(owners, "disableAllHooks") {
+		if dispatches || given != "" || lastIsTrue(owners, "disableAllHooks") {
 			return in, nil
 		}
 	} else if err := checkClaudeKeepsHooks(l); err != nil {
