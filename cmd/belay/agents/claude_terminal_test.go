@@ -14,7 +14,6 @@ import (
 
 	"github.com/belay-sh/belay/internal/agenttest"
 	"github.com/belay-sh/belay/internal/cage/cagetest"
-	"github.com/belay-sh/belay/internal/credential"
 )
 
 // A claudeWindow is a shell in a tmux server of the test's own.
@@ -64,7 +63,8 @@ func TestClaudeTerminal(t *testing.T) {
 			fetched.Store(r.Host, true)
 			_, _ = io.WriteString(w, "a page")
 		}), "no.example.com", "yes.example.com")...)
-		key := credential.Placeholder("anthropic")
+		// The user has approved the real key, of which the cage has only a placeholder.
+		const key = agenttest.Key
 		// Its dialogs ignore keys for a while, with no sign of when that ends, so none is left.
 		p.Write("../.claude.json", fmt.Sprintf(`{"hasCompletedOnboarding":true,"hasSeenAutoDefaultNudge":true,"customApiKeyResponses":{"approved":[%q]},
 			"projects":{%q:{"hasTrustDialogAccepted":true}}}`, key[len(key)-20:], p.Dir))
