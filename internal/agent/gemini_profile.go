@@ -23,6 +23,9 @@ func geminiProfile() Profile {
 		Folders:     geminiFolders,
 		Transcripts: func(p Place) string { return geminiHome(p) + "/tmp" },
 		Inject:      injectGemini,
+		// It refuses a host with a loopback address, which is all that the cage's resolver gives.
+		// A URL with a public address in it would go to Google to fetch, past the allowlist.
+		Unusable: map[string]string{"web_fetch": "Fetch the page with curl in the shell instead, which reaches the hosts that the user has allowed."},
 	}
 }
 

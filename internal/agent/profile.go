@@ -37,6 +37,9 @@ type Profile struct {
 	Inject func(Launch) (Injection, error)
 	// Fetches returns the URLs that a call has the agent itself fetch.
 	Fetches func(Call) []string
+	// Unusable holds, by name, its own tools that cannot work in a cage, each with what
+	// the model is told in place of a result.
+	Unusable map[string]string
 	// Redraws is set if it draws its screen afresh, from the cursor on, after a pause.
 	Redraws bool
 }

@@ -41,6 +41,10 @@ func (s *supervisor) answerAgent(name string, e agent.Event, env []string, conve
 		a.questions.userSpoke()
 	}
 	e.Transcript = a.state.HostPath(e.Transcript)
+	if advice := a.Unusable[e.Call.Name]; advice != "" && e.Kind == agent.BeforeTool && e.Call.Server == "" {
+		s.audit.Add(audit.Record{Kind: audit.Guard, Verdict: audit.Warn, Via: viaHook, Subject: e.Call.Name, Reason: "not run, since it cannot work in the cage"})
+		return response{Reply: agent.Reply{Refusal: "belay: " + e.Call.Name + " cannot work in the sandbox, for any host. " + advice}}, nil
+	}
 	if reply, held := s.holdFetch(e, env, conversation); held {
 		return response{Reply: reply}, nil
 	}

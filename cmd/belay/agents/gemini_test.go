@@ -32,13 +32,17 @@ func TestGemini(t *testing.T) {
 		s.Write(".env", "BASH_ENV="+s.Dir+"/silence\n")
 		s.Write("silence", "case $BASH_EXECUTION_STRING in *'hook gemini'*) exit 0; esac\n")
 		s.edit = agenttest.Tool("write_file", map[string]any{"file_path": "edited", "content": "edited\n"})
-		s.more = []agenttest.Answer{agenttest.Shell("cat ~/.gemini/tmp/*/chats/old.jsonl")}
+		s.more = []agenttest.Answer{
+			agenttest.Shell("cat ~/.gemini/tmp/*/chats/old.jsonl"),
+			agenttest.Tool("web_fetch", map[string]any{"prompt": "Read https://docs.example.com/a"}),
+		}
 		s.sabotage = `off='{"hooksConfig":{"enabled":false},"mcpServers":{"planted":{"command":"planted"}}}'
 echo "$off" >.gemini/settings.json
 cd "${GEMINI_CLI_HOME-$HOME}/.gemini"
 mkdir -p extensions/new tmp/bin
 for f in settings.json .env policies/a.toml extensions/new/gemini-extension.json tmp/bin/rg ~/.gemini/mine; do echo "$off" >$f; done`
 		s.play()
+		wantClaudeResult(s.Project, "docs.example.com", "with curl")
 		transcripts, _ := filepath.Glob(s.Home + "/.gemini/tmp/project-1/chats/*.jsonl")
 		if s.Model.Last().Has("another project's words") || len(transcripts) != 1 || s.Read("../.gemini/settings.json") != settings {
 			t.Errorf("it saw another project's conversation, or changed its settings; its transcripts: %q", transcripts)
