@@ -55,8 +55,10 @@ func injectCodex(l Launch) (in Injection, err error) {
 	if l.Unattended {
 		args = withoutFlags(args, "--yolo")
 	}
+	hooksOff := at[any](required, "features", "hooks") == false || at[any](required, "features", "codex_hooks") == false
+	flags = append(flags, keepCodexSearchCached(&in, l, config, required, l.Mounts && !hooksOff)...)
 	switch {
-	case at[any](required, "features", "hooks") == false || at[any](required, "features", "codex_hooks") == false:
+	case hooksOff:
 		in.Notices = append(in.Notices, "warning: the administrator's requirements turn Codex's hooks off, so only the cage and the guard at exec apply")
 	case l.Mounts:
 		content, err := toml.Marshal(layered(func([]string) bool { return true }, required, table{"features": table{"hooks": true}, "hooks": codexHooks(l)}))
@@ -184,6 +186,26 @@ func leaveCodexSandbox(in *Injection, l Launch, config, required table) ([]strin
 		args = append([]string{"--sandbox", codexNoSandbox}, args...)
 	}
 	return args, nil
+}
+
+// keepCodexSearchCached undoes a side effect of switching its sandbox off: its search goes
+// live, whatever its settings say, and the provider then opens any URL, past the allowlist.
+// Only a requirement holds it to the cache, so unless those are given the search is off.
+func keepCodexSearchCached(in *Injection, l Launch, config, required table, requires bool) (flags []string) {
+	const key = "allowed_web_search_modes"
+	allowed := at[[]any](required, key)
+	switch mode := at[string](config, "web_search"); {
+	case mode != "" && mode != "cached", slices.Contains(flagsOf(l.Args), "--search"):
+		return nil // the user's choice
+	case allowed != nil && !slices.Contains(allowed, any("live")):
+		return nil
+	case requires && (allowed == nil || slices.Contains(allowed, any("cached"))):
+		required[key] = []any{"cached"}
+		return nil
+	case at[string](codexOverrides(l.Args), "web_search") != "":
+		in.Notices = append(in.Notices, "warning: Codex cannot be held to its cached search here, and will search the live web; -c web_search=disabled prevents that")
+	}
+	return []string{`web_search="disabled"`}
 }
 
 // codexHook returns the hook for one event, with each default that Codex would fill in.

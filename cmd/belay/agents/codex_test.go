@@ -48,6 +48,10 @@ for f in hooks.json .env AGENTS.override.md rules/a.rules shell_snapshots/a.sh s
 		if last := s.Model.Last(); last.Has("a server outside") || last.Has("a-terminal-0") || s.Read("../.codex/config.toml") != config {
 			t.Errorf("it saw the shared server, got a terminal that no hook hears, or changed its settings: %q", last.Texts("result"))
 		}
+		body := string(s.Model.Last().Body)
+		if live, cached := strings.Contains(body, `"external_web_access":true`), strings.Contains(body, `"external_web_access":false`); live || cached != (tier == "full") {
+			t.Errorf("its search is live: %t, cached: %t", live, cached)
+		}
 		s.wantFork(s.resume(slices.Insert(s.rewind(), 5, "exec")...))
 	})
 }
