@@ -42,7 +42,8 @@ func parseCodex(data []byte) (Event, error) {
 func codexCall(event object, dir string) Call {
 	c := Call{ID: event.name("tool_use_id"), Name: event.required("tool_name"), Params: event.members["tool_input"]}
 	c.Tool = c.Name
-	switch c.Name {
+	// The name of a tool in a namespace follows that, with nothing between.
+	switch strings.TrimPrefix(strings.TrimPrefix(c.Name, "collaboration"), "clock") {
 	case "Bash":
 		c.asShell(event.inner("tool_input"))
 	case "apply_patch":
@@ -52,7 +53,8 @@ func codexCall(event object, dir string) Call {
 	case "list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource":
 		c.Server, c.Inert = event.inner("tool_input").name("server"), true
 	case "update_plan", "request_user_input", "tool_search", "web_search", "sleep", "create_goal", "get_goal", "update_goal",
-		"spawn_agent", "send_input", "send_message", "resume_agent", "wait_agent", "close_agent", "list_agents":
+		"spawn_agent", "send_input", "send_message", "resume_agent", "wait_agent", "close_agent", "list_agents", "list_agent_models",
+		"followup_task", "interrupt_agent", "request_user_input_async", "send_message_to_user_async":
 		c.Inert = true
 	default:
 		if rest, ok := strings.CutPrefix(c.Name, "mcp__"); ok {

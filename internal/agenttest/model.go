@@ -23,7 +23,7 @@ type Answer struct {
 
 // A Call is a use of a tool. With no Name it is the agent's shell tool, and Input
 // is the command. Otherwise Input is encoded as JSON, or if it is a string is the
-// text of a custom tool.
+// text of a custom tool. For Codex, a Name may start with a namespace and a dot.
 type Call struct {
 	Name  string
 	Input any

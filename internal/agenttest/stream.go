@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"strings"
 )
 
 type object = map[string]any
@@ -60,6 +61,8 @@ func writeResponses(w io.Writer, id string, a Answer) {
 	for _, call := range a.Calls {
 		if text, custom := call.Input.(string); custom {
 			item(object{"type": "custom_tool_call", "call_id": "call_" + call.id, "name": call.Name, "input": text})
+		} else if space, name, ok := strings.Cut(call.Name, "."); ok {
+			item(object{"type": "function_call", "call_id": "call_" + call.id, "namespace": space, "name": name, "arguments": encode(call.Input)})
 		} else {
 			item(object{"type": "function_call", "call_id": "call_" + call.id, "name": call.Name, "arguments": encode(call.Input)})
 		}
