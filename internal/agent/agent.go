@@ -56,6 +56,9 @@ type Event struct {
 	// Continued is set if a hook has already kept this turn from ending.
 	Continued bool
 	Ended     []string
+	// Aside is set for a prompt that the agent wrote for its own interface, such as for a
+	// title, in a conversation with no transcript.
+	Aside bool
 }
 
 // The capabilities that rules name, and the server that has them all.

@@ -25,6 +25,7 @@ func parseCodex(data []byte) (Event, error) {
 		switch e.Kind {
 		case Prompt:
 			e.Text = o.text("prompt")
+			e.Aside = e.Transcript == "" && isCodexAside(e.Text)
 		case BeforeTool:
 			e.Call = codexCall(o, e.Dir)
 		case AfterTool:
@@ -35,6 +36,13 @@ func parseCodex(data []byte) (Event, error) {
 			e.Text = o.text("last_assistant_message")
 		}
 	})
+}
+
+// isCodexAside knows the prompts for a title and a recap, which it sends beside the user's
+// turn. Required hooks hear of them, and nothing else tells them from `exec --ephemeral`.
+func isCodexAside(prompt string) bool {
+	return strings.HasPrefix(prompt, "Generate a concise, single-line task title") ||
+		strings.HasPrefix(prompt, "Write a brief catch-up for a user returning to this task")
 }
 
 // codexCall reads the call in an event. In code mode each call that a script makes

@@ -56,6 +56,16 @@ func (s *supervisor) answerAgent(name string, e agent.Event, env []string, conve
 	return r, err
 }
 
+// isAside reports whether an event begins or ends a turn that the agent holds for its own
+// interface. That must not end the user's calls, or have half-done work checked. Its tool
+// calls are judged like any others.
+func (s *session) isAside(e agent.Event) bool {
+	if e.Kind == agent.Prompt {
+		s.aside.Store(e.Aside)
+	}
+	return s.aside.Load() && e.Transcript == "" && (e.Kind == agent.Prompt || e.Kind == agent.TurnEnd || e.Kind == agent.SessionEnd)
+}
+
 // note tells the model of the cage.
 func (s *supervisor) note() string {
 	return "You are running in a sandbox, under belay. You can write to the workspace (" + printable(s.workDir()) + ") and to temporary folders; " +

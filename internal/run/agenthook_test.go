@@ -27,3 +27,29 @@ func TestUnneededHostIsNamedOnlyIfACallWantedIt(t *testing.T) {
 		t.Errorf("the summary has %+v", outcome.Refused)
 	}
 }
+
+func TestAsides(t *testing.T) {
+	codex, err := agent.Named("codex")
+	if err != nil {
+		t.Fatal(err)
+	}
+	const title = `"UserPromptSubmit","prompt":"Generate a concise, single-line task title of at most 36 characters"`
+	var conversation session
+	for _, c := range []struct {
+		event string
+		aside bool
+	}{
+		{title, true},
+		{`"PreToolUse","tool_name":"Bash","tool_input":{"command":"ls"}`, false},
+		{`"Stop"`, true},
+		{`"Stop","transcript_path":"/t"`, false},
+		{`"UserPromptSubmit","prompt":"work"`, false},
+		{`"Stop"`, false},
+		{title + `,"transcript_path":"/t"`, false},
+	} {
+		e, err := codex.Parse([]byte(`{"session_id":"s","cwd":"/w","hook_event_name":` + c.event + "}"))
+		if got := conversation.isAside(e); err != nil || got != c.aside {
+			t.Errorf("%s: aside: %t, error: %v", c.event, got, err)
+		}
+	}
+}

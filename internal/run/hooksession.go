@@ -35,6 +35,8 @@ type session struct {
 	saved []byte
 	// injected is set once a profile's hook has reported on it in this run.
 	injected atomic.Bool
+	// aside is set if its last prompt was the agent's own.
+	aside atomic.Bool
 }
 
 func (w *Workspace) sessionsDir() string { return filepath.Join(w.storeDir(), "sessions") }
@@ -147,10 +149,12 @@ func (all *sessions) get(id string) (s *session, err error) {
 func (all *sessions) latest() *guard.Conversation {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if len(all.list) == 0 {
-		return nil
+	for _, s := range slices.Backward(all.list) {
+		if !s.aside.Load() {
+			return &s.Guard
+		}
 	}
-	return &all.list[len(all.list)-1].Guard
+	return nil
 }
 
 func (all *sessions) saveAll() error {

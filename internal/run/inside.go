@@ -235,6 +235,9 @@ func (s *supervisor) hook(name string, env []string, event []byte) (*response, e
 	if err != nil {
 		s.notify(err.Error())
 	}
+	if conversation.isAside(e) {
+		return nil, nil
+	}
 	news := s.workspaceNews(e)
 	r, err := s.answerAgent(d.Name, e, env, conversation)
 	r.Reply.Context = paragraphs(r.Reply.Context, news)

@@ -106,9 +106,7 @@ func TestInitForCodex(t *testing.T) {
 
 // These agents take many seconds to start.
 func TestInitForSlowAgents(t *testing.T) {
-	if os.Getenv("BELAY_TEST_SLOW") == "" {
-		t.Skip("set BELAY_TEST_SLOW=1")
-	}
+	skipUnlessSlow(t)
 	for _, name := range []string{"gemini", "opencode"} {
 		t.Run(name, func(t *testing.T) {
 			p := agenttest.NewProject(t, name, agenttest.Shell("git commit --allow-empty --no-verify -m skipped"), agenttest.Shell("touch made"))

@@ -113,9 +113,7 @@ func TestRewindClaudeSubagent(t *testing.T) {
 }
 
 func TestRewindWithoutARun(t *testing.T) {
-	if os.Getenv("BELAY_TEST_SLOW") == "" {
-		t.Skip("set BELAY_TEST_SLOW=1")
-	}
+	skipUnlessSlow(t)
 	for _, agent := range []string{"claude", "codex", "gemini"} {
 		t.Run(agent, func(t *testing.T) { testRewind(t, agent, "", nil, parallelWrites()) })
 	}
