@@ -5,6 +5,7 @@ package agents
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -84,6 +85,51 @@ func TestTerminals(t *testing.T) {
 				}
 				if log := p.Run("belay", "log").Stdout; strings.Count("\n"+log, "\n> ") != 1 || !strings.Contains(log, "> get to work") || !strings.Contains(log, "echo one >one") {
 					t.Errorf("the calls are not steps under one prompt:\n%s", log)
+				}
+			})
+		})
+	}
+}
+
+// A first start asks for trust in the folder, and the start that resumes a rewind does not.
+func TestTerminalTrustAndRewind(t *testing.T) {
+	skipUnlessSlow(t)
+	for _, c := range []struct{ agent, flags, question, ready string }{
+		{"codex", "-a never", "rust this folder", "for shortcuts"},
+		{"gemini", "--yolo", "Do you trust", "Type your message"},
+	} {
+		t.Run(c.agent, func(t *testing.T) {
+			onClaudeTiers(t, func(t *testing.T, tier string) {
+				p := agenttest.NewProject(t, c.agent, agenttest.Shell("echo one >one"), agenttest.Shell("echo two >two"), agenttest.Say("the turn is over"))
+				p.Env = slices.DeleteFunc(p.Env, func(v string) bool { return strings.HasPrefix(v, "GEMINI_CLI_TRUST_WORKSPACE=") })
+				if c.agent == "codex" {
+					useCodeMode(p)
+				}
+				w := openClaudeWindow(p)
+				shows := func(text string) bool { return strings.Contains(w.tmux("capture-pane", "-p"), text) }
+				asked := func() bool { return len(p.Model.Requests()) > 0 }
+				w.enter("belay run --cage "+tier+" "+c.agent+" "+c.flags+"; echo status $?", "status $?")
+				w.await(c.question)
+				w.submit("", func() bool { return !shows(c.question) || shows("is restarting") })
+				w.await(c.ready)
+				w.submit("get to work", asked)
+				w.await("the turn is over")
+				w.submit("/quit", func() bool { return shows("status 0") })
+
+				steps := loggedSteps(p)
+				i := slices.IndexFunc(steps, func(s loggedStep) bool { return s.Label == "echo two >two" })
+				if i < 0 {
+					t.Fatalf("the second call is no step: %+v", steps)
+				}
+				p.Model.Script(agenttest.Say("going on"))
+				w.enter(fmt.Sprintf(`printf "\033[H\033[J"; belay rewind %d --resume; echo ended $?`, steps[i].ID), "ended $?")
+				w.await("echo one")
+				w.await(c.ready)
+				w.submit("try again", asked)
+				w.await("going on")
+				w.submit("/quit", func() bool { return shows("ended 0") })
+				if r := p.Model.Last(); !r.Has("echo one") || r.Has("echo two") || len(r.Unpaired()) > 0 || p.Read("one")+p.Read("two") != "one\n" {
+					t.Errorf("the fork has the calls %q, and the files hold %q", r.Texts("call"), p.Read("one")+p.Read("two"))
 				}
 			})
 		})
