@@ -123,6 +123,9 @@ func (a *app) showRewound(req rewindRequest, done run.Rewound, forked bool) erro
 	if len(done.Others) > 0 && !done.Blocked {
 		a.say("this includes the later work of other commands or conversations: %s", some(each(done.Others, history.RunID.String)))
 	}
+	if req.opts.DryRun && !done.Blocked {
+		a.printf("it would also fork the conversation before step %d\n", done.From)
+	}
 	if !forked {
 		return nil
 	}
