@@ -7,6 +7,10 @@ linters:
     - errorlint
     - nilnesserr
     - unconvert
+  exclusions:
+    rules:
+      - path: internal/early/ # which sees only bare errnos
+        linters: [errorlint]
   settings:
     # Imports point one way: cmd, cli, run, then the packages that know neither.
     depguard:
@@ -89,6 +93,10 @@ linters:
               desc: it would slow the start of every command
             - pkg: crypto/tls
               desc: it would slow the start of every command
+        early:
+          files: ["**/internal/early/**", "!$test"]
+          list-mode: strict
+          allow: [syscall$]
         history:
           files: ["**/internal/history/**", "**/internal/merge/**", "**/internal/protect/**", "**/internal/tree/**", "!$test"]
           deny:

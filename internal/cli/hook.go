@@ -8,22 +8,24 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/belay-sh/belay/internal/agent"
+	"github.com/belay-sh/belay/internal/early"
 	"github.com/belay-sh/belay/internal/guard"
 	"github.com/belay-sh/belay/internal/run"
 )
 
 const (
 	// statusBlock is the one status on which agents do not run the tool.
-	statusBlock = 2
-	// hookPatience is below the shortest default timeout of an agent's, after which
-	// it would run the tool.
-	hookPatience = 50 * time.Second
+	statusBlock  = 2
+	hookPatience = early.Patience * time.Second
 )
+
+var errNoVerdict = errors.New("there was no verdict in time; try again, and if this is a large workspace run `belay checkpoint` first")
 
 // hookCommand is for the help, and for a hook with flags before it. Main takes a
 // shorter way to the usual one.
@@ -61,7 +63,7 @@ type hooking struct {
 func (a *app) hook(args []string) (status int) {
 	h := &hooking{app: a}
 	deadline := time.AfterFunc(hookPatience, func() {
-		os.Exit(h.finish(nil, errors.New("there was no verdict in time; try again, and if this is a large workspace run `belay checkpoint` first")))
+		os.Exit(h.finish(nil, errNoVerdict))
 	})
 	defer func() {
 		if r := recover(); r != nil {
@@ -79,17 +81,21 @@ func (h *hooking) answer(args []string, scriptsStart func()) ([]byte, error) {
 	if isTerminal(os.Stdin) {
 		return nil, errors.New(usage)
 	}
-	event := bytes.NewBuffer(make([]byte, 0, 8<<10))
-	if _, err := event.ReadFrom(io.LimitReader(os.Stdin, agent.MaxEvent+1)); err != nil {
-		return nil, fmt.Errorf("read the event: %w", err)
+	event, late := bytes.NewBuffer(early.Hook.Read), errors.Is(early.Hook.Err, syscall.EAGAIN)
+	if !early.Hook.Asked && !late {
+		if _, err := event.ReadFrom(io.LimitReader(os.Stdin, agent.MaxEvent+1)); err != nil {
+			return nil, fmt.Errorf("read the event: %w", err)
+		}
 	}
 	h.mu.Lock()
 	h.event = event.Bytes()
 	h.mu.Unlock()
-	if len(args) != 1 {
+	if late {
+		return nil, errNoVerdict
+	} else if len(args) != 1 {
 		return nil, errors.New(usage)
 	}
-	run.FindRun(os.Args[0])
+	early.FindRun(os.Args[0])
 	d, err := agent.Named(args[0])
 	if err == nil {
 		err = run.LeaveSudo(".")

@@ -200,22 +200,6 @@ func (a *agentRun) linkHook(c *cage.Cage) error {
 	return nil
 }
 
-// FindRun ties a hook to the run whose belay it was started as, whatever its variables
-// say. An agent's settings can change those.
-func FindRun(program string) {
-	bin := filepath.Dir(program)
-	if !filepath.IsAbs(bin) || filepath.Base(bin) != plan.BinName {
-		return
-	}
-	socket := filepath.Join(filepath.Dir(bin), plan.SocketName)
-	if target, err := os.Readlink(socket); err == nil {
-		socket = target // which is short enough for an address
-	}
-	if info, err := os.Lstat(socket); err == nil && info.Mode()&os.ModeSocket != 0 {
-		_, _ = os.Setenv(socketVariable, socket), os.Setenv(injectedVariable, "1") // they hold no NUL
-	}
-}
-
 // reportAgent leaves the refusals that the agent does not mind to the audit log.
 func (s *supervisor) reportAgent(outcome *Outcome) {
 	a := s.agent

@@ -7,15 +7,12 @@ import (
 
 	"github.com/belay-sh/belay/internal/agent"
 	"github.com/belay-sh/belay/internal/audit"
+	"github.com/belay-sh/belay/internal/early"
 	"github.com/belay-sh/belay/internal/egress"
 	"github.com/belay-sh/belay/internal/egress/hosts"
 )
 
-const (
-	viaHook = "hook"
-	// injectedVariable is set by a hook that a profile put in place, for the supervisor.
-	injectedVariable = "BELAY_INJECTED"
-)
+const viaHook = "hook"
 
 // answerAgent is [supervisor.respond] with what a profile adds.
 func (s *supervisor) answerAgent(name string, e agent.Event, env []string, conversation *session) (response, error) {
@@ -26,7 +23,7 @@ func (s *supervisor) answerAgent(name string, e agent.Event, env []string, conve
 	a.heard.Store(true)
 	// The user's own settings may name belay's hook too. An approval is good once, and
 	// a validator should run once, so that one gives way.
-	if slices.Contains(env, injectedVariable+"=1") {
+	if slices.Contains(env, early.InjectedVariable+"=1") {
 		conversation.injected.Store(true)
 	} else if conversation.injected.Load() {
 		return response{}, nil

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/belay-sh/belay/internal/agent"
+	"github.com/belay-sh/belay/internal/early"
 	"github.com/belay-sh/belay/internal/guard"
 	"github.com/belay-sh/belay/internal/history"
 	"github.com/belay-sh/belay/internal/remote"
@@ -23,7 +24,7 @@ import (
 // git's two services for a granted remote. Its answer holds nothing that the cage
 // may not see.
 const (
-	socketVariable   = "BELAY_SOCKET"
+	socketVariable   = early.SocketVariable
 	maxInsideRequest = 4096
 	maxInsideEnv     = 2 << 20
 	maxInsideClients = 16
@@ -63,12 +64,13 @@ type insideReply struct {
 func Inside() bool { return os.Getenv(socketVariable) != "" }
 
 // askInside sends a request to the supervisor of the enclosing run.
-func askInside(op, name string, env []string, body []byte) (reply insideReply, err error) {
-	variables := strings.Join(env, "\x00")
-	head := fmt.Appendf(nil, `{"op":%q,"name":%s,"env":%d,"body":%d}%s`, op, jsonString(name), len(variables), len(body), variables)
-	data, err := exchange(os.Getenv(socketVariable), append(head, body...))
-	// This is the usual answer, and not worth the start of a JSON decoder.
-	if err == nil && string(data) != "{}\n" {
+func askInside(op, name string, env []string, body []byte) (insideReply, error) {
+	return readAnswer(early.Ask(op, jsonString(name), env, body, nil))
+}
+
+func readAnswer(data []byte, err error) (reply insideReply, _ error) {
+	// The usual answer is not worth the start of a JSON decoder.
+	if err == nil && string(data) != early.Nothing {
 		err = json.Unmarshal(data, &reply)
 	}
 	if err != nil {
@@ -114,7 +116,11 @@ func Hook(d agent.Dialect, event []byte, scriptsStart func()) ([]byte, error) {
 	}
 	var r response
 	if Inside() {
-		reply, err := askInside(opHook, d.Name, os.Environ(), event)
+		data, err := early.Hook.Answer, early.Hook.Err
+		if !early.Hook.Asked {
+			data, err = early.Ask(opHook, jsonString(d.Name), os.Environ(), event, nil)
+		}
+		reply, err := readAnswer(data, err)
 		if err != nil || reply.Hook == nil {
 			return nil, err
 		}
