@@ -81,11 +81,17 @@ func agentOffline(dir, belay string) {
 		}
 		return took
 	}
-	ours, bare := alternate(3,
-		func() time.Duration {
-			return converse(slices.Concat([]string{belay, "run", "--unattended"}, claude.Prompt, []string{"work"})...)
-		},
-		func() time.Duration { return converse(append(claude.Prompt, "work", claude.NoPrompts)...) })
-	longer := 100 * (ours.Seconds()/bare.Seconds() - 1)
-	row("Claude Code, 50 tool calls, a model that answers in 200 ms", duration(ours), "bare "+duration(bare), fmt.Sprintf("%+.1f%%", longer), "at most +5%", longer <= 5)
+	// What the agent spends on starting two hooks for a call is the least that any can cost.
+	const idle = `[{"type":"command","command":"/bin/true","args":[]}]`
+	const hooks = `{"hooks":{"PreToolUse":[{"hooks":` + idle + `}],"PostToolUse":[{"matcher":"Bash|Write","hooks":` + idle + `}]}}`
+	var ours, bare, hooked []time.Duration
+	for range 5 {
+		ours = append(ours, converse(slices.Concat([]string{belay, "run", "--unattended"}, claude.Prompt, []string{"work"})...))
+		bare = append(bare, converse(append(claude.Prompt, "work", claude.NoPrompts)...))
+		hooked = append(hooked, converse(append(claude.Prompt, "work", claude.NoPrompts, "--settings", hooks)...))
+	}
+	longer := func(than []time.Duration) float64 { return 100 * (median(ours).Seconds()/median(than).Seconds() - 1) }
+	row("Claude Code, 50 tool calls, a model that answers in 200 ms", duration(median(ours)), "bare "+duration(median(bare)),
+		fmt.Sprintf("%+.1f%%", longer(bare)), "at most +5%", longer(bare) <= 5)
+	row("The same", duration(median(ours)), "with `/bin/true` as its hooks "+duration(median(hooked)), fmt.Sprintf("%+.1f%%", longer(hooked)), "", true)
 }
