@@ -7,13 +7,16 @@ import (
 	"io"
 	"net/http"
 	"os/exec"
+	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/belay-sh/belay/internal/agenttest"
 	"github.com/belay-sh/belay/internal/cage/cagetest"
+	"github.com/belay-sh/belay/internal/kernel"
 )
 
 // A claudeWindow is a shell in a tmux server of the test's own.
@@ -26,7 +29,15 @@ func openClaudeWindow(p *agenttest.Project) claudeWindow {
 	w := claudeWindow{p}
 	// A history file would be written while the home is being removed.
 	w.tmux("new-session", "-d", "-x", "120", "-y", "50", "HISTFILE= bash --norc")
-	p.Cleanup(func() { _ = exec.Command("tmux", "-S", p.Home+"/tmux", "kill-server").Run() })
+	shell, err := strconv.Atoi(strings.TrimSpace(w.tmux("display-message", "-p", "#{pane_pid}")))
+	p.Must(err)
+	p.Cleanup(func() {
+		// An agent may outlive its terminal.
+		for _, process := range kernel.Descendants(shell) {
+			process.Signal(syscall.SIGKILL)
+		}
+		_ = exec.Command("tmux", "-S", p.Home+"/tmux", "kill-server").Run()
+	})
 	return w
 }
 
