@@ -108,7 +108,7 @@ func describeMove(m gitfile.Move) string {
 
 // describeStep falls back on the counts, since what cannot be read is for fsck to report.
 func (r *reading) describeStep(s *history.Step) string {
-	if d, err := r.DigestSteps(*s); err == nil && d.Counts.Git+len(d.Bulk) > 0 {
+	if d, err := r.DigestStep(s); err == nil && d.Counts.Git+len(d.Bulk) > 0 {
 		return describeDigest(d)
 	}
 	return describe(s.Counts)

@@ -3,6 +3,7 @@ package history
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/belay-sh/belay/internal/merge"
 	"github.com/belay-sh/belay/internal/store"
@@ -110,7 +111,9 @@ func (h *History) Changes(from, to Checkpoint, paths tree.Paths, visit func(tree
 // if it changed anything, or if always is set.
 func (h *History) advance(d *draft, s Step, after Checkpoint, always bool) error {
 	err := h.Changes(d.head, after, nil, func(c tree.Change) error {
-		s.Counts.count(c)
+		if s.Counts.count(c); c.Rebuildable != "" || tree.InGit(c.Path) && strings.Contains(tree.GitFolder(c.Path), "/") {
+			s.Flags |= Inner
+		}
 		if c.From.Kind == tree.Omitted && !c.To.Exists() {
 			d.report.Lost = append(d.report.Lost, tree.Omission{Path: c.Path, Why: c.From.Why})
 		}

@@ -99,16 +99,18 @@ func (h *History) explainRepo(r *RepoChange, from, to Checkpoint, paths []string
 	}
 }
 
-// DigestSteps is Digest for one step, or for what an agent did in those of a run.
-func (h *History) DigestSteps(steps ...Step) (Digest, error) {
-	first, last := &steps[0], &steps[len(steps)-1]
-	if len(steps) == 1 && first.Counts.Plain() {
-		return Digest{Counts: first.Counts}, nil
+// DigestStep is Digest for one step.
+func (h *History) DigestStep(s *Step) (Digest, error) {
+	if s.Counts.Plain() || s.Counts.Git == 0 && !s.Is(Inner) {
+		return Digest{Counts: s.Counts}, nil
 	}
-	return h.Digest(first.Before, last.After, func(visit func(tree.Change) error) error {
-		if len(steps) == 1 {
-			return h.Changes(first.Before, first.After, nil, visit)
-		}
-		return h.RunChanges(steps, nil, visit)
-	})
+	var paths tree.Paths
+	if !s.Is(Inner) {
+		paths = tree.Paths{".git", tree.SharedGit}
+	}
+	d, err := h.Digest(s.Before, s.After, func(visit func(tree.Change) error) error { return h.Changes(s.Before, s.After, paths, visit) })
+	if paths != nil {
+		d.Counts = s.Counts
+	}
+	return d, err
 }

@@ -151,7 +151,7 @@ func (h *History) End(status int) (ended Ended, err error) {
 func (h *History) sumUp(ended *Ended, steps []Step) (err error) {
 	if len(steps) == 1 {
 		ended.Counts = steps[0].Counts
-		ended.Digest, err = h.DigestSteps(steps...)
+		ended.Digest, err = h.DigestStep(&steps[0])
 		return err
 	}
 	ended.Lost = nil

@@ -82,6 +82,9 @@ const (
 	// Parallel marks a step during which another call or a background job of the
 	// same agent was at work.
 	Parallel
+	// Inner marks a step with changes in a rebuildable folder or a nested repository, which
+	// only a walk of all its changes would find.
+	Inner
 )
 
 // Counts sum up a change.
