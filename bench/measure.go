@@ -129,7 +129,7 @@ func within(work string, ours time.Duration, peer string, theirs time.Duration, 
 }
 
 func underTime(work string, ours, limit time.Duration) {
-	row(work, duration(ours), "", "", "under "+limit.String(), ours < limit)
+	row(work, duration(ours), "", "", fmt.Sprintf("under %d ms", limit.Milliseconds()), ours < limit)
 }
 
 func underSize(work string, ours, limit int64) {
