@@ -212,7 +212,7 @@ func (r *relay) reject(req request, t *thread, params object, why error) {
 func (r *relay) begin(req request, t *thread, tool run.Tool, commands ...string) (*run.Call, error) {
 	tool.Conversation = t.id
 	earlier, before := t.spend(tool, commands)
-	call, err := r.session.Admit(req.ctx, tool, earlier)
+	call, err := r.session.Admit(req.ctx, tool, earlier, commands...)
 	if call == nil && err == nil {
 		return before, nil
 	} else if before != nil {

@@ -46,6 +46,9 @@ func (s *supervisor) answerAgent(name string, e agent.Event, env []string, conve
 		return response{Reply: reply}, nil
 	}
 	r, err := s.respond(name, e, env, conversation)
+	if a.guest != nil && e.Kind == agent.BeforeTool && err == nil && r.Reply.Refusal == "" {
+		a.guest.passed(e, s.guard.caller(s.guard.config, env, e.Dir).Judge(guardCall(e), &conversation.Guard))
+	}
 	if e.Kind == agent.SessionStart || e.Kind == agent.SubagentStart {
 		r.Reply.Context = paragraphs(s.note(), paragraphs(r.Reply.Context, conversation.Warnings.take(e)))
 		conversation.Warnings.put(e, &r.Reply, s.audit.Redact)

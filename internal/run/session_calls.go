@@ -60,16 +60,7 @@ type Call struct {
 // Begin judges a call, and takes the checkpoint before it. A refusal is a [RefusedError].
 func (s *Session) Begin(ctx context.Context, t Tool) (_ *Call, err error) {
 	c := &Call{session: s, env: t.Env, rollsBack: t.Rollback, marked: t.Checkpoint, parent: t.Parent}
-	c.event = agent.Event{Kind: agent.BeforeTool, Session: t.Conversation, Dir: s.Caged(t.Dir), Call: t.Call}
-	c.event.Call.Paths = nil
-	for _, path := range t.Paths {
-		if strings.HasPrefix(path, "/") {
-			path = s.Caged(path)
-		} else if !strings.HasPrefix(path, "~") {
-			path = s.Caged(c.event.Dir + "/" + path)
-		}
-		c.event.Call.Paths = append(c.event.Call.Paths, path)
-	}
+	c.event = agent.Event{Kind: agent.BeforeTool, Session: t.Conversation, Dir: s.Caged(t.Dir), Call: s.cagedCall(t)}
 	if t.Rollback && !s.isHeldFor(t.Parent) {
 		select {
 		case s.turnstile <- struct{}{}:
@@ -83,6 +74,21 @@ func (s *Session) Begin(ctx context.Context, t Tool) (_ *Call, err error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+// cagedCall returns a tool's call with its paths as the cage names them.
+func (s *Session) cagedCall(t Tool) agent.Call {
+	call := t.Call
+	call.Paths = nil
+	for _, path := range t.Paths {
+		if strings.HasPrefix(path, "/") {
+			path = s.Caged(path)
+		} else if !strings.HasPrefix(path, "~") {
+			path = s.Caged(s.Caged(t.Dir) + "/" + path)
+		}
+		call.Paths = append(call.Paths, path)
+	}
+	return call
 }
 
 // isHeldFor reports whether a call, or one that it is part of, has the turnstile.

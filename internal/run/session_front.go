@@ -39,7 +39,7 @@ func (s *Session) judge(t Tool) (v guard.Verdict) {
 
 func (s *Session) asCaller(t Tool, work func(caller, guard.Call, *guard.Conversation)) {
 	_ = s.served(func(r *warm) error { // with no cage there is no call to judge
-		e := agent.Event{Dir: s.Caged(t.Dir), Call: t.Call}
+		e := agent.Event{Dir: s.Caged(t.Dir), Call: s.cagedCall(t)}
 		conversation, _ := r.guard.sessions.get(cmp.Or(t.Conversation, s.conversation())) // a call's own path reports that
 		work(r.guard.caller(r.guard.config, spawn.Override(r.env, t.Env), e.Dir), guardCall(e), &conversation.Guard)
 		return nil

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/belay-sh/belay/internal/agent"
 	"github.com/belay-sh/belay/internal/cage"
@@ -18,24 +17,6 @@ import (
 
 // This file holds what a session offers to programs that live on in its cage: MCP
 // servers, and a guest, which is an agent.
-
-// A guest is the state of an agent that a session's client starts and speaks for.
-type guest struct {
-	// hooked is set once the agent's own hooks have had a tool call judged.
-	hooked atomic.Bool
-}
-
-// answer deals with those of the agent's hook events that the client reports too.
-func (g *guest) answer(s *supervisor, e agent.Event) (_ response, done bool) {
-	switch {
-	case g == nil:
-	case e.Kind == agent.BeforeTool:
-		g.hooked.Store(true)
-	case e.Kind == agent.SessionStart:
-		return response{Reply: agent.Reply{Context: s.note()}}, true
-	}
-	return response{}, g != nil && (e.Kind == agent.Prompt || e.Kind == agent.TurnEnd)
-}
 
 // StartGuest starts the agent of [SessionOptions.Guest], with what its profile adds.
 func (s *Session) StartGuest(ctx context.Context) (*spawn.Process, error) {
@@ -68,26 +49,6 @@ func (s *Session) PassLog(name string, log io.ReadCloser) (last string) {
 	}
 }
 
-// Admit is Begin for a call of the guest's, which may be reported more than once: by
-// its hooks, as a request for permission, which is then earlier, and as the act itself.
-// An approval is good once, so a later report is only refused if a rule denies it or
-// raises a new question. The call is nil if the earlier report stands for it.
-func (s *Session) Admit(ctx context.Context, t Tool, earlier *Tool) (*Call, error) {
-	r, err := s.current()
-	if err != nil {
-		return nil, err
-	}
-	if hooked := r.agent != nil && r.agent.guest != nil && r.agent.guest.hooked.Load(); hooked || earlier != nil {
-		v := s.judge(t)
-		if v.Passes() || v.Action == guard.Ask && (hooked || sameRule(v, s.judge(*earlier))) {
-			return nil, nil
-		}
-	}
-	return s.Begin(ctx, t)
-}
-
-func sameRule(a, b guard.Verdict) bool { return a.Rule == b.Rule && a.Source == b.Source }
-
 // Observe adds a call that nobody was asked about to its conversation's history.
 func (s *Session) Observe(t Tool) {
 	s.asCaller(t, func(c caller, call guard.Call, conv *guard.Conversation) { c.Allowed(call, conv) })
@@ -111,7 +72,9 @@ func (s *Session) Work(label string) (done func(), err error) {
 		t.rest.working++
 		done = sync.OnceFunc(func() {
 			t.mu.Lock()
-			t.rest.working--
+			if t.rest.working--; t.rest.working == 0 {
+				r.guest().forget("")
+			}
 			r.awaitRest()
 			t.mu.Unlock()
 			// An editor may save as soon as it hears that the turn is over.

@@ -4,6 +4,7 @@ package protocols
 
 import (
 	"fmt"
+	"regexp"
 	"testing"
 )
 
@@ -95,4 +96,54 @@ func TestACPWithNoSuchAgent(t *testing.T) {
 		t.Errorf("status %d", status)
 	}
 	l.want("stderr", l.stderr.String(), `"no-such-agent" is not on the cage's PATH`)
+}
+
+// hookedAgent reports only some of its writes to its hooks. Each turn's replies go to a file.
+const hookedAgent = `
+say() { printf '{"jsonrpc":"2.0",%s}\n' "$1"; }
+hook() {
+	printf '{"hook_event_name":"%s","session_id":"h","cwd":"%s","tool_use_id":"%s","tool_name":"Write","tool_input":{"file_path":"%s"}}' \
+		"$1" "$PWD" "$2" "$PWD/$2" | belay hook claude >>"turn$turn" 2>&1
+}
+write() {
+	say '"id":"w","method":"fs/write_text_file","params":{"sessionId":"s","path":"'"$1"'","content":"'"$2"'"}'
+	read -r line; printf '%s\n' "$line" >>"turn$turn"
+}
+read -r line; say '"id":1,"result":{"protocolVersion":1}'
+read -r line; say '"id":2,"result":{"sessionId":"s"}'
+read -r line; turn=1
+hook PreToolUse free; write free allowed; write locked-a unasked
+say '"id":3,"result":{"stopReason":"end_turn"}'
+read -r line; turn=2
+hook PreToolUse locked-b; write locked-b refused
+say '"id":4,"result":{"stopReason":"end_turn"}'
+read -r line; turn=3
+hook PreToolUse locked-b; write locked-c another; write locked-b approved
+hook PostToolUse locked-b; write locked-b again
+say '"id":5,"result":{"stopReason":"end_turn"}'
+read -r line
+`
+
+func TestACPTakesAHooksApprovalOnlyForItsOwnCall(t *testing.T) {
+	p := newProject(t)
+	p.write("../agent.sh", hookedAgent)
+	p.write(".agents/guardrails.toml", "[[guard]]\nmatch = 'filesystem-write(paths=locked)'\naction = 'ask'\nmessage = 'ask first'\n")
+	l := p.start("acp", "--agent", "claude", "--", "sh", "../agent.sh")
+	l.ask("initialize", `{"protocolVersion":1}`)
+	l.ask("session/new", fmt.Sprintf(`{"cwd":%q,"mcpServers":[]}`, p.dir))
+	turn := func() {
+		l.want("a turn", l.ask("session/prompt", `{"sessionId":"s","prompt":[{"type":"text","text":"go"}]}`), "end_turn")
+	}
+	turn()
+	p.want("a write that no hook saw", p.read("turn1"), "Held for approval")
+	turn()
+	held := regexp.MustCompile(`Held for approval as (\w+)`).FindStringSubmatch(p.read("turn2"))
+	if held == nil {
+		t.Fatalf("the hook held nothing: %s", p.read("turn2"))
+	}
+	p.run("belay", "approve", held[1])
+	turn()
+	if files := p.run("sh", "-c", "grep '' free locked*"); files != "free:allowed\nlocked-b:approved\n" {
+		t.Errorf("the files:\n%s\nthe agent heard:\n%s", files, p.read("turn3"))
+	}
 }
