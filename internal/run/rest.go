@@ -35,6 +35,9 @@ type rest struct {
 // The first look is about when the hook that reported has exited.
 const firstRestPause, lastRestPause = 4 * time.Millisecond, 200 * time.Millisecond
 
+// tidyUp is how long the end of a guest's turn is held back for its helpers to exit.
+const tidyUp = time.Second
+
 // mayRest reports whether the user has started an agent with belay's hooks. Any other
 // command could send events too, and would be its own witness.
 func (s *supervisor) mayRest() bool {
@@ -121,6 +124,28 @@ func (s *supervisor) awaitRest() {
 		r.timer = time.AfterFunc(r.pause, func() { s.serve(s.lookForRest) })
 	} else {
 		r.timer.Reset(r.pause)
+	}
+}
+
+// waitForRest gives the helpers of a guest that has ended its turn a moment to exit. It
+// does not wait while a job of an earlier turn is alive. It takes the lock of s.steps.
+func (s *supervisor) waitForRest() {
+	t, r := s.steps, &s.steps.rest
+	for first, deadline := true, time.Now().Add(tidyUp); time.Now().Before(deadline); first = false {
+		wait := false
+		s.serve(func() {
+			t.mu.Lock()
+			lasting := first && slices.ContainsFunc(r.jobs, s.cage.Alive)
+			t.mu.Unlock()
+			s.lookForRest()
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			wait = !lasting && r.heard && !r.on && !t.busy() && r.working == 0 && slices.ContainsFunc(r.residents, s.cage.Alive)
+		})
+		if !wait {
+			return
+		}
+		time.Sleep(firstRestPause)
 	}
 }
 

@@ -78,7 +78,7 @@ func (s *Session) Work(label string) (done func(), err error) {
 			r.awaitRest()
 			t.mu.Unlock()
 			// An editor may save as soon as it hears that the turn is over.
-			r.serve(r.lookForRest)
+			r.waitForRest()
 		})
 		return nil
 	})

@@ -90,6 +90,32 @@ func TestACPKeepsWhatIsSavedRightAfterATurn(t *testing.T) {
 	}
 }
 
+// tidyAgent says that its first turn is over while a helper is still at work, as opencode does.
+const tidyAgent = `
+say() { printf '{"jsonrpc":"2.0",%s}\n' "$1"; }
+read -r line; say '"id":1,"result":{"protocolVersion":1}'
+read -r line; say '"id":2,"result":{"sessionId":"s"}'
+read -r line; echo x >made; sleep 0.05 & say '"id":3,"result":{"stopReason":"end_turn"}'
+read -r line; say '"id":4,"result":{"stopReason":"end_turn"}'
+read -r line
+`
+
+func TestACPKeepsWhatIsSavedWhileTheAgentTidiesUp(t *testing.T) {
+	p := newProject(t)
+	p.write("../agent.sh", tidyAgent)
+	l := p.start("acp", "sh", "../agent.sh")
+	l.ask("initialize", `{"protocolVersion":1}`)
+	l.ask("session/new", fmt.Sprintf(`{"cwd":%q,"mcpServers":[]}`, p.dir))
+	const prompt = `{"sessionId":"s","prompt":[{"type":"text","text":"go"}]}`
+	l.want("the turn", l.ask("session/prompt", prompt), "end_turn")
+	p.write("mine", "the user's")
+	l.ask("session/prompt", prompt)
+	l.end()
+	if p.run("belay", "undo"); p.read("made") != "" || p.read("mine") == "" {
+		t.Errorf("after undo: %s", p.run("ls"))
+	}
+}
+
 func TestACPWithNoSuchAgent(t *testing.T) {
 	l := newProject(t).start("acp", "no-such-agent")
 	if status := l.end(); status != 127 {
